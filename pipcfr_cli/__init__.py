@@ -1,0 +1,1 @@
+"""Who benefits from a treatment? Individual effects, sharpened by post-treatment columns."""

@@ -1,0 +1,35 @@
+"""Rows as numbers: what encoding hands to the scratch store."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+CLUSTERS = 8192  # more clusters than this share codes, which keeps intervals valid and memory bounded
+
+
+class Outcome(BaseModel):
+    """Y's kind and unit. Models see (Y - mean) / scale."""
+
+    kind: Literal["continuous", "binary", "nonnegative"]
+    mean: float
+    scale: float
+    low: float | None = None  # the bounds that predictions keep to, in Y's unit
+    high: float | None = None
+
+
+@dataclass
+class Encoded:
+    """A batch of the rows that have a treatment. Every value is finite."""
+
+    x: np.ndarray  # [rows, x width] float32; numbers are standardised, indicators are 0/1
+    s: np.ndarray  # [rows, s width] float32
+    arm: np.ndarray  # int; 0 is the control
+    y: np.ndarray  # float32, standardised; 0 where not observed
+    observed: np.ndarray  # bool
+    weight: np.ndarray  # float32, with mean 1 over the table
+    propensity: np.ndarray  # [rows, arms] float32 where known, else [rows, 0]
+    cluster: np.ndarray  # int below CLUSTERS, dense from 0; position % CLUSTERS where no cluster is named
+    position: np.ndarray  # int64 row number in the table, counting rows without a treatment too
+    extra: np.ndarray  # [rows, k] float64 that a caller wants carried along, such as a subgroup's code

@@ -1,0 +1,150 @@
+"""The scratch store: rows are encoded once, dealt into shuffled blocks on disk, and read a block at a time."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipcfr_cli.encoding.encoded import Encoded
+from pipcfr_cli.rows.block import Rows
+from pipcfr_cli.rows.team import Team
+from pipcfr_cli.settings import FOLDS
+
+BLOCK_BYTES = 24 << 20
+BUFFER_BYTES = 64 << 20
+SMALL_FIELDS_BYTES = 64  # an allowance, a row, for everything but X and S
+GPU_SHARE = 0.4  # of free device memory, for keeping blocks there
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The widths of encoded X and S, and the number of arms with the control."""
+
+    x: int
+    s: int
+    arms: int
+
+    @property
+    def row_bytes(self) -> int:
+        return 2 * (self.x + self.s) + 4 * self.arms + SMALL_FIELDS_BYTES
+
+
+def scramble(numbers: np.ndarray, seed: int) -> np.ndarray:
+    """Non-negative hashes (SplitMix64), so that no result depends on how the table was cut into batches."""
+    bits = numbers.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(1)).astype(np.int64)
+
+
+class Store:
+    """This process's share of a table. Each block is a random sample of it, in random order."""
+
+    def __init__(
+        self, batches: Iterable[Encoded], rows: int, shape: Shape, folder: Path, team: Team, seed: int = 0
+    ) -> None:
+        """`batches` are this process's share of the table's `rows` rows; there is at least one, perhaps empty."""
+        self.rows, self.shape, self.team = rows, shape, team
+        self._folder, self._seed = folder, seed
+        share_bytes = rows * shape.row_bytes / team.size
+        self.block_rows = [0] * max(math.ceil(share_bytes / BLOCK_BYTES), 1)
+        self._layout: dict[str, Tensor] = {}
+        self._kept: dict[int, Rows] = {}
+        on_gpu = team.device.type == "cuda"
+        self._keeps = share_bytes <= (GPU_SHARE * torch.cuda.mem_get_info(team.device)[0] if on_gpu else BLOCK_BYTES)
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            for buffered in self._buffered(batches):
+                self._deal(buffered, pool)
+            list(pool.map(self._shuffle, range(len(self.block_rows))))
+
+    def blocks(self, order: Sequence[int] | None = None, with_s: bool = True) -> Iterator[Rows]:
+        """Blocks on the team's device, with X and S in float16. On a GPU the next is read while one is used."""
+        order = range(len(self.block_rows)) if order is None else order
+        if self.team.device.type == "cpu":
+            yield from (self._load(index, with_s) for index in order)
+            return
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(self._load, order[0], with_s)
+            for index in order[1:]:
+                ready, coming = coming, reader.submit(self._load, index, with_s)
+                yield ready.result()
+            yield coming.result()
+
+    def chunks(self, size: int = 8192, limit: int | None = None, with_s: bool = True) -> Iterator[Rows]:
+        """Float32 chunks of at most `size` rows: all, or this process's part of a fixed sample of `limit` rows."""
+        left = self.rows if limit is None or limit >= self.rows else math.ceil(limit / self.team.size)
+        for block in self.blocks(with_s=with_s):
+            for start in range(0, min(len(block), left), size):
+                chunk = block[start : min(start + size, left)]
+                yield replace(chunk, x=chunk.x.float(), s=chunk.s.float())
+            left -= len(block)
+            if left <= 0:
+                return
+
+    def sample(self, limit: int, with_s: bool = True) -> Rows:
+        """A fixed random sample of about `limit` rows, the same in every process."""
+        parts = list(self.chunks(limit, limit, with_s))
+        if self.team.size > 1:
+            shares = self.team.gather([part.apply(lambda field: field.to("cpu", copy=True)) for part in parts])
+            parts = [part.apply(lambda field: field.to(self.team.device)) for share in shares for part in share]
+        return Rows.concatenate(parts)
+
+    def _buffered(self, batches: Iterable[Encoded]) -> Iterator[Rows]:
+        waiting: list[Rows] = []
+        for batch in batches:
+            fold = (batch.cluster + scramble(batch.cluster // FOLDS, self._seed) % FOLDS) % FOLDS
+            rows = Rows(**{name: torch.as_tensor(field) for name, field in (vars(batch) | {"fold": fold}).items()})
+            waiting.append(
+                replace(rows, x=rows.x.half(), s=rows.s.half(), arm=rows.arm.long(), cluster=rows.cluster.long())
+            )
+            if sum(map(len, waiting)) * self.shape.row_bytes >= BUFFER_BYTES:
+                yield Rows.concatenate(waiting)
+                waiting = []
+        if waiting:
+            yield Rows.concatenate(waiting)
+
+    def _deal(self, rows: Rows, pool: ThreadPoolExecutor) -> None:
+        self._layout = {name: field[:0].clone() for name, field in vars(rows).items()}
+        block = torch.from_numpy(scramble(rows.position.numpy(), self._seed + 1) % len(self.block_rows))
+        members = block.argsort(stable=True).split(block.bincount(minlength=len(self.block_rows)).tolist())
+        list(pool.map(lambda index: self._append(index, rows, members[index]), range(len(members))))
+
+    def _append(self, index: int, rows: Rows, chosen: Tensor) -> None:
+        for name, field in vars(rows).items():
+            with self._path(index, name).open("ab") as file:
+                file.write(field.index_select(0, chosen).numpy())
+        self.block_rows[index] += len(chosen)
+
+    def _shuffle(self, index: int) -> None:
+        rows, self.block_rows[index] = self._read(index, with_s=True), 0
+        for name in self._layout:
+            self._path(index, name).unlink()
+        self._append(index, rows, torch.from_numpy(scramble(rows.position.numpy(), self._seed + 2).argsort()))
+
+    def _path(self, index: int, name: str) -> Path:
+        return self._folder / f"{self.team.rank}.{index}.{name}"
+
+    def _read(self, index: int, with_s: bool, pinned: bool = False) -> Rows:
+        fields = {}
+        for name, like in self._layout.items():
+            widths = (0,) if name == "s" and not with_s else like.shape[1:]
+            fields[name] = torch.empty(self.block_rows[index], *widths, dtype=like.dtype, pin_memory=pinned)
+            with self._path(index, name).open("rb") as file:
+                file.readinto(fields[name].numpy().reshape(-1).data)
+        return Rows(**fields)
+
+    def _load(self, index: int, with_s: bool) -> Rows:
+        device = self.team.device
+        if index in self._kept:
+            rows = self._kept[index]
+        else:
+            rows = self._read(index, with_s or self._keeps, pinned=device.type == "cuda")
+            rows = rows.apply(lambda field: field.to(device, non_blocking=True))
+            if self._keeps:
+                self._kept[index] = rows
+        return rows if with_s else replace(rows, s=rows.s[:, :0])

@@ -1,0 +1,1 @@
+"""What every method trains with: the job, its checkpoints and the one training loop."""
