@@ -1,0 +1,76 @@
+"""Results go to standard output, progress and warnings to standard error. No text is ever read as markup."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from pipcfr_cli.progress import Progress
+
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+LOG_SECONDS = 10  # between progress lines when standard error is not a terminal
+
+
+def plain(text: str) -> str:
+    """Text with its control characters spelt out, so that a column name cannot drive the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    out.print(plain(text), style=style, soft_wrap=True)
+
+
+def warn(text: str) -> None:
+    err.print(Text.assemble(("Warning: ", "yellow"), plain(text)), soft_wrap=True)
+
+
+def complain(text: str) -> None:
+    err.print(Text.assemble(("Error: ", "red"), plain(text)), soft_wrap=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False), flush=True)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    """A bar with the time left on a terminal; elsewhere a line now and then."""
+    from rich import progress
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=err,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=4,
+        disable=not sys.stderr.isatty(),
+    )
+    logged = time.monotonic()
+
+    def show(stage: str, done: float, total: float | None) -> None:
+        nonlocal logged
+        if [task.description for task in bar.tasks] != [stage]:
+            for finished in bar.task_ids:
+                bar.remove_task(finished)
+            bar.add_task(stage, total=total, completed=int(done))
+        task = bar.tasks[0]
+        bar.update(task.id, completed=done, total=total)
+        if bar.disable and time.monotonic() - logged > LOG_SECONDS:
+            logged = time.monotonic()
+            share = f"{task.percentage:.0f}%" if total else f"{done:,.0f}"
+            left = f", at most {task.time_remaining:.0f} s left" if task.time_remaining else ""
+            err.print(plain(f"{stage}: {share}{left}"), soft_wrap=True)
+
+    with bar:
+        yield show

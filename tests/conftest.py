@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Set before torch or polars load, and passed on to the processes that tests start.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public data sets that may lie beside the repository."""
+    folder = ROOT.parent / "shared"
+    if not (folder / "data").is_dir():
+        pytest.skip("needs the public data sets in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sample_data():
+    return ROOT / "sample_data"
+
+
+@pytest.fixture
+def pipcfr(tmp_path, monkeypatch):
+    """Runs the command in this process, in an empty folder, and checks its exit status."""
+    from typer.testing import CliRunner
+
+    from pipcfr_cli.cli import app
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        result = CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
