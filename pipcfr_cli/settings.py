@@ -1,8 +1,12 @@
 """The catalogue of methods, and the settings that decide what a run learns."""
 
-from typing import Literal
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from pipcfr_cli.errors import InputError
 
 FOLDS = 5
 
@@ -26,9 +30,50 @@ Method = Literal[
 Teacher = Literal["cfrnet", "drcfr", "dragonnet", "escfr"]
 Ipm = Literal["mmd", "wasserstein"]
 
+EXTRAS = {"trees": ("lightgbm",), "forest": ("lightgbm", "econml")}  # and the packages that each brings
+LOOP = ("epochs", "patience", "batch_size")
+NETWORK = (*LOOP, "members")
+
+
+@dataclass(frozen=True)
+class Entry:
+    module: str  # in methods/
+    takes: tuple[str, ...] = ()  # its settings, besides the seed
+    uses_s: bool = False
+    extra: str | None = None
+    saves: bool = True
+
+
+CATALOGUE: dict[Method, Entry] = {
+    "pipcfr": Entry("guarded", LOOP, uses_s=True),
+    "pipcfr-paper": Entry("paper", (*NETWORK, "teacher", "ipm", "kl_weight"), uses_s=True),
+    "tarnet": Entry("backbones", NETWORK),
+    "cfrnet": Entry("backbones", (*NETWORK, "ipm")),
+    "drcfr": Entry("backbones", (*NETWORK, "ipm")),
+    "escfr": Entry("backbones", NETWORK),
+    "dragonnet": Entry("backbones", NETWORK),
+    "pairnet": Entry("matching", NETWORK),
+    "pairnet-s": Entry("matching", NETWORK, uses_s=True),
+    "perfect-match": Entry("matching", NETWORK),
+    "perfect-match-s": Entry("matching", NETWORK, uses_s=True),
+    "x-learner": Entry("learners", extra="trees"),
+    "r-learner": Entry("learners", extra="trees"),
+    "dr-learner": Entry("learners", extra="trees"),
+    "causal-forest": Entry("forest", extra="forest", saves=False),
+}
+
+
+def check_installed(method: Method) -> None:
+    extra = CATALOGUE[method].extra
+    if extra and (missing := [package for package in EXTRAS[extra] if not find_spec(package)]):
+        raise InputError(
+            f"The method {method} needs {' and '.join(missing)}. "
+            f'In the folder of pipcfr\'s source, run: pip install ".[{extra}]"'
+        )
+
 
 class Settings(BaseModel):
-    """A setting left as None takes the method's own value."""
+    """A setting left as None takes the method's own value. One that the method does not take is refused."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -41,3 +86,18 @@ class Settings(BaseModel):
     teacher: Teacher | None = None
     ipm: Ipm | None = None
     kl_weight: float | None = Field(None, ge=0)
+
+    @model_validator(mode="after")
+    def _refuse_what_does_not_apply(self) -> Self:
+        for name in self.model_dump(exclude={"method", "seed"}, exclude_none=True):
+            if name not in CATALOGUE[self.method].takes:
+                takers = ", ".join(method for method, entry in CATALOGUE.items() if name in entry.takes)
+                raise InputError(
+                    f"--{name.replace('_', '-')} does not apply to the method {self.method}. "
+                    f"Leave it out, or choose one of: {takers}."
+                )
+        if self.ipm and self.teacher and "ipm" not in CATALOGUE[self.teacher].takes:
+            raise InputError(
+                f"--ipm does not apply to the teacher {self.teacher}. Leave it out, or use cfrnet or drcfr."
+            )
+        return self

@@ -1,16 +1,88 @@
 """Checkpoints: the tensors of each stage of a run, kept so that a broken run can carry on."""
 
+import time
+from pathlib import Path
+
 from torch import Tensor
+
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.rows import Team
+from pipcfr_cli.tensorfile import Format
 
 State = dict[str, Tensor]
 
+FORMAT = Format("checkpoint", version=1, remedy="Run without --resume to start afresh.")
+SECONDS_APART = 2.0  # the least time between two writes
+TIME_SHARE = 0.02  # of a run, at most, goes to writing
+
 
 class Checkpoint:
-    """Without a path it keeps nothing."""
+    """Holds each stage's last state, and writes them to one file now and then. Without a path it keeps nothing.
+
+    As a context manager it writes the file if the run is interrupted or fails, and removes it if the run succeeds.
+    """
+
+    def __init__(
+        self, path: Path | None = None, fingerprint: str = "", team: Team | None = None, resume: bool = False
+    ) -> None:
+        """`fingerprint` stands for the data and settings. Resuming where there is no file starts afresh."""
+        self.path, self._leads = path, team is None or team.leads
+        self._header = {"fingerprint": fingerprint, "processes": team.size if team else 1}
+        self._stages: dict[str, State] = {}
+        self._due = time.monotonic() + SECONDS_APART
+        if path and resume:
+            found = self._read(path) if self._leads and path.exists() else {}
+            found = team.gather(found)[0] if team else found  # other machines may not see the file
+            if isinstance(found, InputError):
+                raise found
+            self._stages = found
+        self.resumed = bool(self._stages)
+
+    def __enter__(self) -> "Checkpoint":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind is None:
+            self.remove()
+        elif issubclass(kind, KeyboardInterrupt) or (self._stages and not issubclass(kind, (InputError, OSError))):
+            self.write()
 
     def load(self, stage: str) -> State | None:
         """What was last saved for this stage, on the CPU."""
-        return None
+        state = self._stages.get(stage)
+        return state and {name: tensor.cpu() for name, tensor in state.items()}
 
     def save(self, stage: str, state: State) -> None:
         """Every process calls this at the same points with the same state; the leader writes."""
+        if self.path:
+            self._stages[stage] = {name: tensor.detach().clone() for name, tensor in state.items()}
+            if time.monotonic() >= self._due:
+                self.write()
+
+    def write(self) -> None:
+        start = time.monotonic()
+        if self.path and self._leads:
+            flat = {f"{stage}|{name}": state[name] for stage, state in self._stages.items() for name in state}
+            FORMAT.write(self.path, self._header, flat)
+        self._due = start + max(SECONDS_APART, (time.monotonic() - start) / TIME_SHARE)
+
+    def remove(self) -> None:
+        if self.path and self._leads:
+            self.path.unlink(missing_ok=True)
+
+    def _read(self, path: Path) -> dict[str, State] | InputError:
+        """The stages, or the refusal that every process is to raise."""
+        try:
+            header, flat = FORMAT.read(path)
+        except InputError as refusal:
+            return refusal
+        if header != self._header:
+            return InputError(
+                f"{path} is from a run with other data, roles or settings, or another number of processes. "
+                f"Repeat that run's command with --resume, or run without --resume to start afresh."
+            )
+        stages: dict[str, State] = {}
+        for key, tensor in flat.items():
+            stage, _, name = key.rpartition("|")
+            stages.setdefault(stage, {})[name] = tensor
+        return stages

@@ -1,0 +1,126 @@
+"""`pipcfr-paper`: Algorithm 1, with the networks and settings of Appendix C."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor, nn
+
+from pipcfr_cli.methods.backbones import BACKBONES, Design, Tarnet
+from pipcfr_cli.methods.base import Fit
+from pipcfr_cli.methods.ensemble import WIDTH, Ensemble, Regressor
+from pipcfr_cli.nn.layers import Mlp
+from pipcfr_cli.nn.losses import cross_entropy, kl_divergence, log_chances, of_arm, pip_loss
+from pipcfr_cli.rows import Rows, Shape
+from pipcfr_cli.training.checkpoint import State
+from pipcfr_cli.training.job import Job
+from pipcfr_cli.training.loop import train
+from pipcfr_cli.training.network import Network
+from pipcfr_cli.training.plan import Plan
+
+PHI_WIDTH = 128
+PLAN = Plan(
+    epochs=100, patience=10, tolerance=1e-3, batch_size=250, learning_rate=1e-3, decay=0.95, mixed_precision=True
+)
+NO_GUARDS = (
+    "pipcfr-paper is Algorithm 1 as published, with no guards: where the treatment moves S it can adjust part of "
+    "the effect away, or report an effect where there is none. For decisions, use the default method."
+)
+
+
+class Student(nn.Module):
+    """f. Eq. 11 settles only the differences between its outcomes, so another network gives their level."""
+
+    def __init__(self, members: int, shape: Shape) -> None:
+        super().__init__()
+        self.regressor = Regressor(members, shape)
+        self.level = Mlp(members, [shape.x, WIDTH, 1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.levelled(x, self.regressor(x))
+
+    def levelled(self, x: Tensor, outcomes: Tensor) -> Tensor:
+        return self.level(x) + outcomes - outcomes[:, :, :1]
+
+
+class Pipcfr(Network):
+    """One backward pass makes all of Algorithm 1's updates, since each loss is cut off from what it must not move."""
+
+    def __init__(self, design: Design, teacher: type[Tarnet], kl_weight: float) -> None:
+        super().__init__(design.members)
+        members, shape, hidden = design.members, design.shape, [WIDTH] * 3
+        self.kl_weight = kl_weight  # γ
+        self.phi = Mlp(members, [shape.s, PHI_WIDTH, PHI_WIDTH, PHI_WIDTH])  # ψ_η
+        self.propensity = Mlp(members, [shape.x, *hidden, shape.arms])  # g
+        self.informed_propensity = Mlp(members, [shape.x + PHI_WIDTH, *hidden, shape.arms])  # g̃
+        self.teacher = teacher(replace(design, phi_width=PHI_WIDTH))  # q
+        self.student = Student(members, shape)
+
+    def losses(self, rows: Rows, weight: Tensor) -> dict[str, Tensor]:
+        phi = self.phi(rows.s)
+        plain = self.propensity(rows.x)
+        informed, probed = self.informed_logits(rows.x, phi)
+        representation = self.teacher.regressor.represent(rows.x)
+        imputed = self.teacher.regressor.outcomes(representation, phi)
+        # Eq. 9 as printed has the sign reversed; the text asks for the divergence to be minimised.
+        divergence = kl_divergence(log_chances(plain.detach()), log_chances(probed))
+        return {
+            "propensity": (weight * (cross_entropy(plain, rows.arm) + cross_entropy(informed, rows.arm))).sum(
+                1
+            ),  # Eq. 8
+            "kl": self.kl_weight * (weight * divergence).sum(1),  # Eq. 9
+            "teacher": self.teacher.objective(rows, weight, representation, imputed),  # Eq. 10
+            **self.student_losses(rows, weight, imputed.detach()),
+        }
+
+    def informed_logits(self, x: Tensor, phi: Tensor) -> tuple[Tensor, Tensor]:
+        """g̃ twice: with a gradient to its own weights alone, and with one to φ alone."""
+        network = self.informed_propensity
+        first = network.first(torch.cat([x.expand(len(phi), -1, -1), phi.detach()], 2))
+        probe = first.detach() + (phi - phi.detach()) @ network.first.weight.detach()[:, :, -PHI_WIDTH:].mT
+        return network.after_first(first), network.after_first(probe, frozen=True)
+
+    def student_losses(self, rows: Rows, weight: Tensor, imputed: Tensor) -> dict[str, Tensor]:
+        outcomes, weight = self.student.regressor(rows.x), weight * rows.observed
+        factual = of_arm(self.student.levelled(rows.x, outcomes.detach()), rows.arm)
+        return {
+            "student": (weight * pip_loss(outcomes, imputed, rows.arm, rows.y)).sum(1),  # Eq. 11
+            "level": (weight * (factual - rows.y).square()).sum(1),
+        }
+
+    def impute(self, rows: Rows) -> Tensor:
+        """q: [members, rows, arms]"""
+        return self.teacher.regressor.outcomes(self.teacher.regressor.represent(rows.x), self.phi(rows.s))
+
+    def loss(self, rows: Rows, weight: Tensor) -> Tensor:
+        return torch.stack(list(self.losses(rows, weight).values())).sum(0)
+
+    def parts(self) -> dict[str, nn.Module]:
+        teacher = nn.ModuleList([self.phi, self.propensity, self.informed_propensity, self.teacher])
+        return {"teacher": teacher, "student": self.student.regressor, "level": self.student.level}
+
+    def held_out_losses(self, rows: Rows, weight: Tensor) -> list[Tensor]:
+        imputed = self.impute(rows)
+        return [self.teacher.factual(rows, weight, imputed), *self.student_losses(rows, weight, imputed).values()]
+
+
+@dataclass
+class TaughtFit(Fit):
+    impute: Callable[[Rows], Tensor] = field(kw_only=True)  # the teacher's outcomes from X and S, [rows, arms]
+
+
+def fit(job: Job) -> TaughtFit:
+    settings, design = job.settings, Design.of(job, members=1)
+    teacher, kl_weight = (
+        BACKBONES[settings.teacher or "cfrnet"],
+        1 if settings.kl_weight is None else settings.kl_weight,
+    )
+    trained = train(job, "Training pipcfr-paper", lambda: Pipcfr(design, teacher, kl_weight), PLAN.under(settings))
+    network, student = trained.network, Ensemble(trained.network.student)
+    return TaughtFit(
+        student, student.held_out, trained.curves, notes=[NO_GUARDS], impute=lambda rows: network.impute(rows).mean(0)
+    )
+
+
+def load(shape: Shape, state: State) -> Ensemble:
+    return Ensemble.restored(Student(len(state["level.first.weight"]), shape), state)

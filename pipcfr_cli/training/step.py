@@ -1,0 +1,107 @@
+"""One step of Adam, on all of a network's weights as one flat tensor."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from pipcfr_cli.rows import Rows, Team
+from pipcfr_cli.training.feed import pick, with_precision
+from pipcfr_cli.training.network import Network, left_out
+
+BFLOAT16_WORK = 3e7  # weights times rows in a step, below which bfloat16 saves less than its calls cost
+
+
+def fast_precision(device: torch.device, work: float) -> torch.dtype:
+    """Decided by what the device can do, never by timing it, so that runs repeat."""
+    if device.type == "cuda":
+        native = torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+    return torch.bfloat16 if native and work >= BFLOAT16_WORK else torch.float32
+
+
+class Stepper:
+    """Keeps the weights in float32. The network's parameters become views of a working copy in `dtype`."""
+
+    def __init__(self, network: Network, team: Team, dtype: torch.dtype, member_rows: float) -> None:
+        self._network, self._team, self._member_rows = network, team, member_rows
+        by_part = [[p for p in part.parameters() if p.requires_grad] for part in network.parts().values()]
+        self._parameters = [parameter for part in by_part for parameter in part]
+        self.weights = torch.cat([parameter.detach().flatten() for parameter in self._parameters])
+        self.owner = torch.cat(  # of each weight, as a place in [parts, members]
+            [
+                (number * network.members + torch.arange(network.members)).repeat_interleave(
+                    p.numel() // network.members
+                )
+                for number, part in enumerate(by_part)
+                for p in part
+            ]
+        ).to(team.device)
+        self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
+        self.steps = torch.zeros((), device=team.device)
+        self._gradient = torch.zeros_like(self.weights)
+        self._replay: Callable[[Rows, Tensor], None] | None = None
+        self.work_in(dtype)
+
+    def work_in(self, dtype: torch.dtype) -> None:
+        """Points the network at the present weights, in this precision."""
+        self.working = self.weights.to(dtype)
+        pieces = self.working.split([parameter.numel() for parameter in self._parameters])
+        for parameter, piece in zip(self._parameters, pieces, strict=True):
+            parameter.data = piece.view_as(parameter)
+
+    def assign(self, weights: Tensor) -> None:
+        self.weights.copy_(weights)
+        self.working.copy_(weights)
+
+    def step(self, block: Rows, places: Tensor, learning_rate: float, weight_decay: float) -> None:
+        if not len(places):
+            self._gradient.zero_()
+        elif places.is_cuda:
+            self._replay = self._replay or recorded(self._find_gradient, pick(block, places))
+            self._replay(block, places)
+        else:
+            self._find_gradient(pick(block, places))
+        # The functional form spares the second that torch's optimizer classes spend on importing its compiler.
+        adamw(
+            [self.weights],
+            [self._team.sum(self._gradient)],
+            [self.mean],
+            [self.square],
+            [],
+            [self.steps],
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=learning_rate,
+            weight_decay=weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
+        self.working.copy_(self.weights)
+
+    def _find_gradient(self, batch: Rows) -> None:
+        weight = ~left_out(self._network.members, batch.fold) * (batch.weight / self._member_rows)
+        loss = self._network.loss(with_precision(batch, self.working.dtype), weight).sum()
+        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        self._gradient.copy_(torch.cat([gradient.flatten() for gradient in gradients]))
+
+
+def recorded(work: Callable[[Rows], None], batch: Rows) -> Callable[[Rows, Tensor], None]:
+    """`work` as a CUDA graph: small networks otherwise spend their time launching kernels."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.random.fork_rng([batch.arm.device]), torch.cuda.stream(stream):
+        work(batch)  # libraries set themselves up on first use, which cannot be recorded
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        work(batch)
+
+    def replay(block: Rows, places: Tensor) -> None:
+        for name, field in vars(block).items():
+            torch.index_select(field, 0, places, out=getattr(batch, name))
+        graph.replay()
+
+    return replay
