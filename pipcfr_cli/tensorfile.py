@@ -1,16 +1,18 @@
 """A safetensors file that says what it is and carries a checksum of all its bytes. It holds no code."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from safetensors.torch import load, save
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.files import write_whole
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 BLANK = b"0" * 64  # stands in for the checksum while the checksum is computed
 
@@ -23,6 +25,8 @@ class Format:
 
     def write(self, path: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         """Writes the file whole or not at all. `header` is anything that JSON can hold."""
+        from safetensors.torch import save
+
         label = {"checksum": BLANK.decode(), "kind": self.kind, "version": self.version, "header": header}
         apart = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
         content = save(apart, {"pipcfr": json.dumps(label)})
@@ -31,6 +35,16 @@ class Format:
 
     def read(self, path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """The header, and the tensors on the CPU."""
+        from safetensors.torch import load
+
+        header, content = self._checked(path)
+        return header, load(content)
+
+    def header(self, path: Path) -> dict[str, Any]:
+        """The header alone, which needs no torch."""
+        return self._checked(path)[0]
+
+    def _checked(self, path: Path) -> tuple[dict[str, Any], bytes]:
         with path.open("rb") as file:
             content = file.read(1024)
             if b'{"pipcfr":' not in content:
@@ -46,7 +60,7 @@ class Format:
                 f"{path} has format version {label['version']}, and this pipcfr reads version {self.version}. "
                 f"It needs the pipcfr that wrote it. {self.remedy}"
             )
-        return label["header"], load(content)
+        return label["header"], content
 
 
 def intact_label(content: bytes) -> dict[str, Any] | None:
