@@ -16,6 +16,7 @@ from pipcfr_cli.errors import InputError
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 SCRATCH_PREFIX = "pipcfr-scratch-"
+TABLE_ENDINGS = (".csv", ".tsv", ".gz", ".parquet", ".pq")  # the files of a folder that count as its table
 
 
 @contextmanager
@@ -42,7 +43,9 @@ def write_whole(path: Path) -> Iterator[BinaryIO]:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}. Free some room or write elsewhere.") from error
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Free some room or write elsewhere."
+        ) from error
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path] = ()) -> None:
@@ -59,7 +62,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path] = ()) -
             raise InputError(f"Two outputs would both be written to {output}. Give each its own name.")
         written.add(_identity(target))
         for folder in target.parents:
-            if _identity(folder) in read and target.suffix.lower() in (".csv", ".tsv", ".gz", ".parquet", ".pq"):
+            if _identity(folder) in read and target.suffix.lower() in TABLE_ENDINGS:
                 raise InputError(f"{output} would become part of the input folder {folder}. Write it elsewhere.")
         try:
             if target.is_dir():
@@ -68,7 +71,9 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path] = ()) -
                 raise InputError(f"{output} is read-only. Choose another name for the output.")
             tempfile.TemporaryFile(dir=target.parent).close()
         except OSError as error:
-            raise InputError(f"Cannot write {output}: {error.strerror}. Choose an existing, writable folder.") from error
+            raise InputError(
+                f"Cannot write {output}: {error.strerror}. Choose an existing, writable folder."
+            ) from error
 
 
 @contextmanager

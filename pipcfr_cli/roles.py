@@ -51,9 +51,14 @@ class Roles(BaseModel):
     cluster: Name | None = Field(default=None, description="A column that groups rows that are not independent.")
 
     @property
+    def chances(self) -> list[float | str]:
+        if isinstance(self.propensity, dict):
+            return list(self.propensity.values())
+        return [] if self.propensity is None else [self.propensity]
+
+    @property
     def chance_columns(self) -> list[str]:
-        chances = self.propensity.values() if isinstance(self.propensity, dict) else [self.propensity]
-        return [chance for chance in chances if isinstance(chance, str)]
+        return [chance for chance in self.chances if isinstance(chance, str)]
 
     @property
     def by_role(self) -> dict[str, list[str]]:
@@ -96,6 +101,12 @@ class Roles(BaseModel):
         single = {role: found[role][0] for role in ("T", "Y", "id", "weight", "cluster") if found.get(role)}
         lists = {"X": found["X"], "S": found["S"], "categorical": find("categorical", self.categorical)}
         return self.model_copy(update={**single, **lists}), problems
+
+    def limited_to(self, header: Header) -> "Roles":
+        """These resolved roles without the optional columns that a table lacks."""
+        lacking = {role for role, names in self.by_role.items() if not all(name in header for name in names)}
+        dropped = dict.fromkeys(lacking & {"id", "weight", "cluster", "propensity"})
+        return self.model_copy(update={**dropped, "S": [name for name in self.S if name in header]})
 
 
 RolesLike = Roles | Mapping[str, Any] | str | os.PathLike[str]

@@ -33,3 +33,11 @@ class Encoded:
     cluster: np.ndarray  # int below CLUSTERS, dense from 0; position % CLUSTERS where no cluster is named
     position: np.ndarray  # int64 row number in the table, counting rows without a treatment too
     extra: np.ndarray  # [rows, k] float64 that a caller wants carried along, such as a subgroup's code
+
+
+def scramble(numbers: np.ndarray, seed: int) -> np.ndarray:
+    """Non-negative hashes (SplitMix64), so that no result depends on how the table was cut into batches."""
+    bits = numbers.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(1)).astype(np.int64)

@@ -1,0 +1,134 @@
+"""The treatment's arms: their sizes, which is the control, and their known chances."""
+
+import math
+import re
+from collections import Counter
+
+import numpy as np
+
+from pipcfr_cli.encoding.columns import by_label
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.names import listing, natural, nearest
+from pipcfr_cli.roles import Roles
+from pipcfr_cli.tables import Batch, label_key
+
+MAX_ARMS = 20
+MIN_ARM_ROWS = 3  # with an outcome
+SUM_TOLERANCE = 0.02  # for chances rounded as in 0.33
+EVIDENT_CONTROLS = [
+    r"control|ctrl",
+    r"0|n|f|none|placebo|hold[ _-]?out|untreated|(not|no)[ _-]treat(ed|ment)|control[ _-]?(group|arm)",
+]
+
+Chances = list[float | str | None]  # by arm: a number, a column, or None for what the others leave
+
+
+class Arms:
+    """Counts rows by arm as batches come."""
+
+    def __init__(self, roles: Roles, source: str) -> None:
+        self._roles, self._source = roles, source
+        self._spellings: Counter[str] = Counter()
+        self._first: dict[str, str] = {}
+        self.observed: Counter[str] = Counter()
+
+    def add(self, batch: Batch, observed: np.ndarray) -> None:
+        labels = batch.labels(self._roles.T)
+        if len(self._first.keys() | labels.keys) > MAX_ARMS:
+            raise InputError(
+                f"{self._source}: the treatment {self._roles.T!r} has over {MAX_ARMS} different values, such as "
+                f"{listing(labels.texts[:4])}. T must be a few arms: group a dose or a price into levels first."
+            )
+        self._spellings.update(labels.counts())
+        for code, key in enumerate(labels.keys):
+            rows = labels.codes == code
+            self._first.setdefault(key, batch.where(int(rows.argmax())))
+            self.observed[key] += int(np.count_nonzero(rows & observed))
+
+    @property
+    def sizes(self) -> dict[str, tuple[int, int]]:
+        """For each arm's label, its rows, and how many of them have no outcome."""
+        counts, texts = by_label(self._spellings)
+        return {texts[key]: (counts[key], counts[key] - self.observed[key]) for key in sorted(counts, key=natural)}
+
+    def problems(self) -> list[str]:
+        sizes, column = self.sizes, self._roles.T
+        if len(sizes) < 2:
+            holds = f"only one value, {listing(sizes)}" if sizes else "no values"
+            return [f"{self._source}: the treatment {column!r} has {holds}. Give rows of a control and a treated arm."]
+        return [
+            f"{self._first[label_key(label)]}: arm {label!r} of {column!r} has too few rows with an outcome: "
+            f"{rows - missing}, where {MIN_ARM_ROWS} are needed. If it is a misspelling, a note or a row of totals, "
+            "correct or delete it."
+            for label, (rows, missing) in sizes.items()
+            if rows - missing < MIN_ARM_ROWS
+        ]
+
+    def in_order(self) -> list[str]:
+        """The labels, the control first."""
+        labels, named = list(self.sizes), self._roles.control
+        control = _find(named, labels, "control") if named else evident_control(labels)
+        if control is None:
+            raise InputError(
+                f"{self._source}: say which arm of {self._roles.T!r} is the control, by adding `control: LABEL` to "
+                f"the roles. The arms are {listing(labels, MAX_ARMS)}."
+            )
+        return [control, *(label for label in labels if label != control)]
+
+    def same_as(self, trained: list[str]) -> list[str]:
+        """The labels of a saved model, if this table has just those arms."""
+        if self._first.keys() != set(map(label_key, trained)):
+            raise InputError(
+                f"{self._source}: the arms of {self._roles.T!r} are {listing(self.sizes, MAX_ARMS)}, and the model's "
+                f"are {listing(trained, MAX_ARMS)}. Give a table with the model's arms."
+            )
+        return trained
+
+
+def evident_control(labels: list[str]) -> str | None:
+    for pattern in EVIDENT_CONTROLS:
+        found = [label for label in labels if re.fullmatch(pattern, label_key(label))]
+        is_letter = len(found) == 1 and label_key(found[0]) in ("n", "f")
+        if len(found) == 1 and (not is_letter or set(map(label_key, labels)) in ({"n", "y"}, {"f", "t"})):
+            return found[0]
+    return None
+
+
+def _find(name: str, labels: list[str], key: str) -> str:
+    for label in labels:
+        if label_key(label) == label_key(name):
+            return label
+    raise InputError(f"{key} in the roles: the treatment has no arm {name!r}. {nearest(name, labels)}")
+
+
+def known_chances(roles: Roles, arms: list[str], sums: tuple[float, float]) -> Chances:
+    """The roles' propensities by arm. `sums` is the least and the most that they add up to in any row."""
+    given = roles.propensity
+    if given is None:
+        return []
+    if not isinstance(given, dict):
+        if len(arms) > 2 and isinstance(given, float) and math.isclose(given * len(arms), 1, abs_tol=SUM_TOLERANCE):
+            return [1 / len(arms)] * len(arms)
+        if len(arms) > 2:
+            example = ", ".join(f"{arm}: {1 / len(arms):.2f}" for arm in arms)
+            raise InputError(f"propensity in the roles: give one for each arm, as in `propensity: {{{example}}}`.")
+        given = {arms[1]: given}
+    by_arm = {_find(name, arms, "propensity"): chance for name, chance in given.items()}
+    absent = [arm for arm in arms if arm not in by_arm]
+    if len(absent) > 1 or len(by_arm) < len(given):
+        raise InputError(f"propensity in the roles: give just one for each arm of {listing(arms, MAX_ARMS)}.")
+    if any(isinstance(chance, float) and not 0 < chance < 1 for chance in by_arm.values()):
+        raise InputError("propensity in the roles: a chance must be above 0 and below 1, as in 0.5.")
+    if sums[1] >= 1 if absent else max(1 - sums[0], sums[1] - 1) > SUM_TOLERANCE:
+        raise InputError("propensity in the roles: the chances of all the arms must add up to 1 in every row.")
+    return [by_arm.get(arm) for arm in arms]
+
+
+def read_chances(batch: Batch, chances: Chances) -> np.ndarray:
+    """[rows, arms], adding up to 1."""
+    values = np.zeros((len(chances), len(batch)))
+    for arm, chance in enumerate(chances):
+        values[arm] = batch.numbers([chance])[0] if isinstance(chance, str) else chance or 0
+    if None in chances:
+        values[chances.index(None)] = 1 - values.sum(axis=0)
+    return (values / values.sum(axis=0)).T

@@ -1,0 +1,135 @@
+"""The saved recipe that turns the X or the S columns of a batch into a matrix."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from pipcfr_cli.encoding.columns import Feature, LabelColumn, NumberColumn
+from pipcfr_cli.encoding.kinds import Kind, number_blocks
+from pipcfr_cli.tables import Batch
+
+__all__ = ["Encoder", "Feature", "Matrix"]
+
+
+@dataclass
+class Matrix:
+    values: np.ndarray  # [rows, width] float32, finite; the transpose of a contiguous array
+    doubt: np.ndarray  # [rows], an index into the encoder's `doubts`: the first that applies, or 0
+    counts: np.ndarray  # [doubts], the rows that each applies to
+
+    def cast_doubt(self, doubt: int, rows: np.ndarray) -> None:
+        self.counts[doubt] = np.count_nonzero(rows)
+        if self.counts[doubt]:
+            self.doubt[rows & ((self.doubt == 0) | (self.doubt > doubt))] = doubt
+
+
+class Encoder(BaseModel):
+    """Columns are in the order of their names, and each one's features are side by side."""
+
+    model_config = ConfigDict(frozen=True)
+
+    columns: list[NumberColumn | LabelColumn] = []
+
+    @property
+    def sources(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        return [feature for column in self.columns for feature in column.features]
+
+    @property
+    def width(self) -> int:
+        return len(self.features)
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        """Each source column's features."""
+        ends = np.cumsum([0] + [len(column.features) for column in self.columns]).tolist()
+        return {name: slice(ends[place], ends[place + 1]) for place, name in enumerate(self.sources)}
+
+    @cached_property
+    def doubts(self) -> list[str]:
+        """Why a row may be unlike those of training: nothing, then two reasons for each column."""
+        doubts = [""]
+        for column in self.columns:
+            novel = (
+                "has a label not seen in training" if column.kind == "label" else "is far outside its training range"
+            )
+            doubts += [f"{column.name} {novel}", f"{column.name} is empty, as it never was in training"]
+        return doubts
+
+    def restore(self, index: int, encoded: np.ndarray) -> np.ndarray:
+        """A feature's values in the user's unit, with dates as days since 1970. Indicators stay 0 or 1."""
+        column = self._scaled(index)
+        return column.centre + column.scale * np.asarray(encoded, np.float64) if column else encoded
+
+    def describe(self, index: int, encoded: float) -> str:
+        """One value of a feature in words: a number or a date, or for an indicator yes or no."""
+        column = self._scaled(index)
+        return column.describe(float(encoded)) if column else "yes" if encoded > 0.5 else "no"
+
+    def encode(self, batch: Batch) -> Matrix:
+        batch.refuse_totals()
+        out = np.empty((self.width, len(batch)), np.float32)
+        matrix = Matrix(out.T, np.zeros(len(batch), np.int32), np.zeros(len(self.doubts), np.int64))
+        with np.errstate(all="ignore"):  # whatever overflows is clipped
+            for chosen, block in number_blocks(batch, self._number_kinds) if len(batch) else ():
+                self._encode_numbers(self._numbers[chosen], block, matrix)
+        for place, column in enumerate(self.columns):
+            if isinstance(column, LabelColumn):
+                slots = batch.labels(column.name).lookup(column.slot)
+                column.patterns.take(slots, axis=1, out=out[self.slices[column.name]], mode="clip")
+                for reason in (0, 1):
+                    matrix.cast_doubt(1 + 2 * place + reason, slots == len(column.shares) + reason)
+        return matrix
+
+    def _encode_numbers(self, plan: np.ndarray, block: np.ndarray, matrix: Matrix) -> None:
+        out = matrix.values.T
+        block -= plan["centre"].astype(block.dtype)[:, None]
+        block /= plan["scale"].astype(block.dtype)[:, None]
+        plain = (block.min(axis=1) >= plan["low"]) & (block.max(axis=1) <= plan["high"]) & ~plan["gaps"]
+        for column, values in ((plan[row], block[row]) for row in np.flatnonzero(~plain)):
+            empty = np.isnan(values)
+            matrix.cast_doubt(column["doubt"], (values < column["low"]) | (values > column["high"]))
+            if column["gaps"]:
+                out[column["start"] + column["varies"]] = empty
+            else:
+                matrix.cast_doubt(column["doubt"] + 1, empty)
+            values.clip(float(column["low"]), float(column["high"]), out=values)
+            values[np.flatnonzero(empty)] = column["fill"]
+        out[plan["start"][plan["varies"]]] = block if plan["varies"].all() else block[plan["varies"]]
+
+    @cached_property
+    def _number_kinds(self) -> dict[str, Kind]:
+        return {column.name: column.kind for column in self.columns if isinstance(column, NumberColumn)}
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        """The number columns as one record array, so that a block of them is encoded in a few operations."""
+        return np.array(
+            [
+                (
+                    c.centre,
+                    c.scale,
+                    c.low,
+                    c.high,
+                    c.fill,
+                    c.gaps,
+                    c.values != "one",
+                    self.slices[c.name].start,
+                    1 + 2 * at,
+                )
+                for at, c in enumerate(self.columns)
+                if isinstance(c, NumberColumn)
+            ],
+            [(name, float) for name in ("centre", "scale", "low", "high", "fill")]
+            + [("gaps", bool), ("varies", bool), ("start", int), ("doubt", int)],
+        )
+
+    def _scaled(self, index: int) -> NumberColumn | None:
+        feature = self.features[index]
+        column = self.columns[self.sources.index(feature.source)]
+        return column if isinstance(column, NumberColumn) and feature.kind != "indicator" else None

@@ -1,0 +1,111 @@
+"""What a survey keeps of the X or the S columns: exact extremes and counts, and a sample for quantiles."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipcfr_cli.encoding.columns import LabelColumn, NumberColumn, checksum
+from pipcfr_cli.encoding.encoded import scramble
+from pipcfr_cli.encoding.encoder import Encoder
+from pipcfr_cli.encoding.kinds import Kind, number_blocks
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.names import fold
+from pipcfr_cli.tables import Batch, label_key
+
+MAX_LABELS = 100_000
+SAMPLE_CELLS = 5_000_000
+SAMPLE_ROWS = range(2_000, 200_000)
+
+
+@dataclass
+class Measures:
+    """Of one batch. Arrays are by number column, except where it says otherwise."""
+
+    least: np.ndarray
+    most: np.ndarray
+    empty: np.ndarray
+    sample: np.ndarray  # [columns, sampled rows]
+    tickets: np.ndarray  # [sampled rows]
+    spellings: dict[str, Counter[str]]
+    hashes: np.ndarray  # [rows] uint32, of each row's content
+
+
+class Profile:
+    """Batches are measured in any thread, and added in order."""
+
+    def __init__(self, kinds: Mapping[str, Kind]) -> None:
+        self.kinds = kinds
+        self._numbers = {name: kind for name, kind in kinds.items() if kind != "label"}
+        self._spellings: dict[str, Counter[str]] = {name: Counter() for name in kinds if name not in self._numbers}
+        self._factors = np.array([_factor(name) for name in self._numbers], np.uint32)
+        count = len(self._numbers)
+        self._least, self._most, self._empty = np.full(count, np.inf), np.full(count, -np.inf), np.zeros(count, int)
+        # A row is sampled if its ticket, a hash of its position, is under a bar that halves whenever too many are.
+        self._sample, self._tickets, self._bar = [np.empty((count, 0))], [np.empty(0, np.int64)], 2**63 - 1
+        self._room = np.clip(SAMPLE_CELLS // max(count, 1), SAMPLE_ROWS.start, SAMPLE_ROWS.stop)
+
+    def measure(self, batch: Batch) -> Measures:
+        tickets = scramble(batch.positions, seed=2**32)
+        sampled, count = np.flatnonzero(tickets <= self._bar), len(self._numbers)
+        least, most, empty = np.empty(count), np.empty(count), np.zeros(count, int)
+        sample, hashes = np.empty((count, len(sampled))), np.zeros(len(batch), np.uint32)
+        for chosen, block in number_blocks(batch, self._numbers):
+            sample[chosen] = block.take(sampled, axis=1)
+            least[chosen], most[chosen] = block.min(axis=1), block.max(axis=1)
+            for row in np.flatnonzero(~(np.isfinite(least[chosen]) & np.isfinite(most[chosen]))):
+                finite, index = block[row][np.isfinite(block[row])], chosen[row]
+                least[index], most[index] = finite.min(initial=np.inf), finite.max(initial=-np.inf)
+                empty[index] = np.count_nonzero(np.isnan(block[row]))
+            hashes += np.einsum("c,cr->r", self._factors[chosen], bits(block))
+        spellings = {}
+        for name in self._spellings:
+            labels = batch.labels(name)
+            spellings[name] = labels.counts()
+            hashes += labels.lookup(checksum).astype(np.uint32) * _factor(name)
+        return Measures(least, most, empty, sample, tickets[sampled], spellings, hashes)
+
+    def add(self, measures: Measures) -> None:
+        self._least, self._most = np.minimum(self._least, measures.least), np.maximum(self._most, measures.most)
+        self._empty += measures.empty
+        self._sample.append(measures.sample[:, measures.tickets <= self._bar])
+        self._tickets.append(measures.tickets[measures.tickets <= self._bar])
+        while sum(map(len, self._tickets)) > self._room:
+            self._bar //= 2
+            for piece, tickets in enumerate(self._tickets):
+                kept = tickets <= self._bar
+                self._sample[piece], self._tickets[piece] = self._sample[piece][:, kept], tickets[kept]
+        for name, spellings in measures.spellings.items():
+            self._spellings[name].update(spellings)
+            if len(self._spellings[name]) > MAX_LABELS:
+                raise InputError(
+                    f"Column {name!r} has over {MAX_LABELS:,} different labels, which is the limit. "
+                    "If it is an id or free text, take it out of X and S."
+                )
+
+    def empty_cells(self) -> dict[str, int]:
+        counts = dict(zip(self._numbers, self._empty.tolist(), strict=True))
+        for name, spellings in self._spellings.items():
+            counts[name] = sum(count for text, count in spellings.items() if not label_key(text))
+        return {name: counts[name] for name in self.kinds}
+
+    def encoder(self) -> Encoder:
+        fitted: dict[str, NumberColumn | LabelColumn] = {}
+        sample = np.concatenate(self._sample, axis=1)
+        for at, (name, kind) in enumerate(self._numbers.items()):
+            gaps = bool(self._empty[at])
+            fitted[name] = NumberColumn.fit(name, kind == "date", sample[at], self._least[at], self._most[at], gaps)
+        for name, spellings in self._spellings.items():
+            fitted[name] = LabelColumn.fit(name, spellings)
+        return Encoder(columns=[fitted[name] for name in self.kinds])
+
+
+def bits(values: np.ndarray) -> np.ndarray:
+    """Values as uint32, for hashing: the same whether a file held them in single or double precision."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32, copy=False).view(np.uint32)
+
+
+def _factor(name: str) -> np.uint32:
+    return np.uint32(checksum(fold(name)) | 1)

@@ -1,0 +1,101 @@
+"""A surveyed table, and the pass that encodes its rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel, ConfigDict, Field
+
+from pipcfr_cli.encoding.arms import Chances, read_chances
+from pipcfr_cli.encoding.encoded import CLUSTERS, Encoded, Outcome
+from pipcfr_cli.encoding.encoder import Encoder
+from pipcfr_cli.progress import Progress, silent
+from pipcfr_cli.roles import Roles
+from pipcfr_cli.tables import Batch, Table, in_threads, label_key
+
+
+class Study(BaseModel):
+    """All that is known of a table before any model is fitted."""
+
+    model_config = ConfigDict(frozen=True)
+
+    roles: Roles  # with patterns spelt out
+    x: Encoder
+    s: Encoder
+    outcome: Outcome
+    arms: list[str]  # the control first
+    arm_rows: list[int]
+    arm_missing: list[int]  # rows with no outcome
+    untreated: int  # rows with no treatment, which are left out
+    chances: Chances  # empty if they are not known
+    mean_weight: float
+    clusters: int | None  # None if no column is named; counting stops at `tally.COUNTED_CLUSTERS`
+    cluster_hashes: list[int] = Field(default=[], exclude=True, repr=False)  # sorted; good for this run only
+    content: str  # a hash of X, T and Y that is the same in any order of rows
+    fingerprint: str  # a hash of everything that training sees
+    warnings: list[str]
+
+    @property
+    def rows(self) -> int:
+        return sum(self.arm_rows)
+
+    @property
+    def table_rows(self) -> int:
+        return self.rows + self.untreated
+
+
+def encode_rows(
+    table: Table,
+    study: Study,
+    rank: int = 0,
+    size: int = 1,
+    progress: Progress = silent,
+    extra: Callable[[Batch], np.ndarray] | None = None,
+    extra_columns: Sequence[str] = (),
+) -> Iterator[Encoded]:
+    """The rows with a treatment in share `rank` of `size`, from the table that `study` is the survey of.
+
+    `extra` gives [rows, k] numbers to carry along. It is called in order, on batches that have `extra_columns`.
+    """
+    share = range(study.table_rows * rank // size, study.table_rows * (rank + 1) // size)
+    columns = [*study.roles.model_copy(update={"id": None}).columns, *extra_columns]
+    batches = table.batches(columns, study.x.width + study.s.width, rows=share)
+    known_clusters = np.array(study.cluster_hashes, np.uint64)
+    for batch, encoded in in_threads(lambda batch: _encode(batch, study, known_clusters), batches):
+        if extra:
+            encoded.extra = np.asarray(extra(batch), np.float64)
+        if len(batch):
+            progress("Encoding", int(batch.positions[-1]) + 1 - share.start, len(share))
+        yield encoded
+
+
+def _encode(batch: Batch, study: Study, known_clusters: np.ndarray) -> tuple[Batch, Encoded]:
+    roles, codes = study.roles, {label_key(label): code for code, label in enumerate(study.arms)}
+    arm = batch.labels(roles.T).lookup(lambda key: codes.get(key, -1))
+    batch, arm = batch[arm >= 0], arm[arm >= 0]
+    y = (batch.numbers([roles.Y], flags=True)[0].astype(np.float64) - study.outcome.mean) / study.outcome.scale
+    weight = batch.numbers([roles.weight])[0].astype(np.float64) if roles.weight else np.ones(len(batch))
+    cluster = batch.positions.astype(np.uint64)
+    if roles.cluster:
+        hashes = hash_clusters(batch, roles.cluster)
+        cluster = np.where(hashes > known_clusters[-1], hashes, known_clusters.searchsorted(hashes).astype(np.uint64))
+    return batch, Encoded(
+        x=study.x.encode(batch).values,
+        s=study.s.encode(batch).values,
+        arm=arm,
+        y=np.nan_to_num(y.astype(np.float32)),
+        observed=~np.isnan(y),
+        weight=(weight / study.mean_weight).astype(np.float32),
+        propensity=read_chances(batch, study.chances).astype(np.float32),
+        cluster=(cluster % CLUSTERS).astype(np.int64),
+        position=batch.positions,
+        extra=np.empty((len(batch), 0)),
+    )
+
+
+def hash_clusters(batch: Batch, column: str) -> np.ndarray:
+    """Rows with no cluster share one."""
+    names = batch.series(column)
+    if names.dtype != pl.Binary:
+        names = batch.text(column).str.strip_chars().str.to_lowercase().fill_null("")
+    return names.hash().to_numpy()

@@ -1,0 +1,184 @@
+"""A batch of rows, and its columns as numbers, dates or labels, whatever the file stored them as."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.names import listing
+from pipcfr_cli.tables.cells import is_missing, label_key, parse_numbers
+from pipcfr_cli.tables.dates import DAY, parse_dates
+from pipcfr_cli.tables.part import Part
+
+TENSOR_TYPES = {
+    pa.float32(),
+    pa.float64(),
+    *(pa.type_for_alias(f"{u}int{n}") for u in ("", "u") for n in (8, 16, 32, 64)),
+}
+
+
+@dataclass
+class Labels:
+    """A column as indices into its distinct cells. Several spellings may share a key; the key of no label is ''."""
+
+    codes: np.ndarray
+    texts: list[str]
+    keys: list[str]
+
+    def lookup(self, value: Callable[[str], int]) -> np.ndarray:
+        """For each row, the value of its key."""
+        return np.array([value(key) for key in self.keys], np.int64)[self.codes]
+
+    def counts(self) -> Counter[str]:
+        """The rows of each spelling."""
+        counts: Counter[str] = Counter()
+        for text, count in zip(self.texts, np.bincount(self.codes).tolist(), strict=True):
+            counts[text] += count
+        return counts
+
+
+@dataclass
+class Batch:
+    data: pa.RecordBatch
+    positions: np.ndarray  # row numbers in the whole table, from 0
+    lines: np.ndarray
+    part: Part
+    day_first: Callable[[str], bool | None]  # how a column writes 03/04/2024, if that is known
+    totals_line: int | None = None
+    problems: dict[str, str] | None = None  # if given, it collects the first bad cell of each column
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
+        """A range of rows, or those that a boolean mask picks."""
+        if isinstance(rows, slice):
+            data = self.data[rows]
+        else:
+            data = self.data if rows.all() else self.data.filter(pl.Series(rows).to_arrow())
+        return replace(self, data=data, positions=self.positions[rows], lines=self.lines[rows])
+
+    def where(self, row: int) -> str:
+        return f"{self.part.header.source}, {self.part.unit} {self.lines[row]}"
+
+    def complain(self, column: str, row: int, problem: str) -> None:
+        """Raise, or collect, a problem with one cell. `problem` goes on from 'which'."""
+        cell = self.text(column)[int(row)]
+        message = (
+            f"{self.where(row)}: column {column!r} holds {listing([cell]) if cell else 'nothing'}, which {problem}"
+        )
+        if self.problems is None:
+            raise InputError(message)
+        self.problems.setdefault(column, message)
+
+    def refuse_totals(self) -> None:
+        if self.totals_line is not None and self.totals_line in self.lines:
+            raise InputError(f"{self.part.header.source}, line {self.totals_line} is a row of totals. Delete it.")
+
+    def frame(self, names: Sequence[str]) -> pl.DataFrame:
+        """These columns as they came in."""
+        return pl.DataFrame([self.series(name) for name in dict.fromkeys(names)])
+
+    def series(self, name: str) -> pl.Series:
+        return to_series(self.data.column(name)).alias(name)
+
+    def text(self, name: str) -> pl.Series:
+        return to_series(self._simple(name)).cast(pl.String)
+
+    def labels(self, name: str) -> Labels:
+        distinct, codes = self._distinct(name)
+        texts = distinct.fill_null("").to_list()
+        return Labels(codes, texts, [label_key(text) for text in texts])
+
+    def numbers(self, names: Sequence[str], flags: bool = False) -> np.ndarray:
+        """[columns, rows], in float32 where that loses nothing; NaN where empty. `flags` lets yes and no be numbers."""
+        data = self.data.select(names)
+        if len(self) and names and TENSOR_TYPES.issuperset(data.schema.types):
+            return data.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
+        values, by_mark = np.empty((len(names), len(self))), defaultdict(list)
+        for index, (name, kind) in enumerate(zip(names, data.schema.types, strict=True)):
+            if is_text(kind):
+                by_mark[self.part.decimal_mark(name)].append(index)
+            elif is_moment(kind):
+                values[index] = self._unreadable(name, "is not a number, as this column must be.")
+            elif pa.types.is_duration(kind):
+                values[index] = self.series(name).dt.total_microseconds().to_numpy() / 1e6
+            else:
+                values[index] = to_series(self._simple(name)).cast(pl.Float64).to_numpy()
+        for mark, indices in by_mark.items():
+            text = to_series(pa.concat_arrays([data.column(index) for index in indices]))
+            parsed, strays = parse_numbers(text, mark, flags)
+            values[indices] = parsed.reshape(len(indices), len(self))
+            for stray in strays[np.unique(strays // max(len(self), 1), return_index=True)[1]]:
+                name = names[indices[stray // len(self)]]
+                self.complain(name, stray % len(self), _why_no_number(text[int(stray)], mark))
+        return values
+
+    def dates(self, name: str) -> np.ndarray:
+        """Days since 1970 in UTC; NaN where empty."""
+        column = self.series(name)
+        if column.dtype == pl.Time:
+            return column.cast(pl.Int64).to_numpy() / 1e9 / DAY
+        if column.dtype in (pl.Date, pl.Datetime):
+            return column.dt.epoch("ms").to_numpy() / 1e3 / DAY
+        text, codes = self._distinct(name)
+        days, month_first = parse_dates(text)
+        differ = ~np.isclose(days, month_first, rtol=0, atol=0, equal_nan=True)
+        if differ.any() and (day_first := self.day_first(name)) is not None:
+            days = days if day_first else month_first
+        elif differ.any():
+            problem = "could be day first or month first. Say which, with --dates dmy or --dates mdy."
+            self.complain(name, differ[codes].argmax(), problem)
+        stray = np.isnan(days) & ~is_missing(text).to_numpy()
+        if stray.any():
+            problem = "is not a date like the others. Write it as 2024-03-31, or empty the cell."
+            self.complain(name, stray[codes].argmax(), problem)
+        return days[codes]
+
+    def _simple(self, name: str) -> pa.Array:
+        array = self.data.column(name)
+        kind = array.type
+        if not (is_text(kind) or pa.types.is_primitive(kind) or pa.types.is_decimal(kind)):
+            raise InputError(
+                f"{self.part.header.source}: column {name!r} is of type {kind}. Convert it to numbers, text or dates."
+            )
+        return array.cast(pa.int64()) if pa.types.is_duration(kind) else array
+
+    def _distinct(self, name: str) -> tuple[pl.Series, np.ndarray]:
+        """The distinct cells as text, and each row's index among them."""
+        coded = pc.dictionary_encode(self._simple(name), null_encoding="encode")
+        return to_series(coded.dictionary).cast(pl.String), to_series(coded.indices).to_numpy()
+
+    def _unreadable(self, name: str, problem: str) -> float:
+        if (filled := self.series(name).is_not_null()).any():
+            self.complain(name, filled.to_numpy().argmax(), problem)
+        return np.nan
+
+
+def to_series(array: pa.Array) -> pl.Series:
+    return pl.Series(array)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def is_moment(kind: pa.DataType) -> bool:
+    return pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind)
+
+
+def _why_no_number(cell: str, mark: str | None) -> str:
+    readable = [other for other in ".," if not len(parse_numbers(pl.Series([cell]), other)[1])]
+    if len(readable) == 2:
+        return "has either a decimal mark or a thousands mark. Say which is the decimal: --decimal . or --decimal ,"
+    if readable:
+        return f"is not a number with {mark!r} as its decimal mark. Correct the cell, or use --decimal {readable[0]}"
+    return (
+        "is not a number. Correct or empty the cell, or delete the row if it is not data. "
+        "If a column of X or S holds labels, train with it under `categorical` in the roles."
+    )

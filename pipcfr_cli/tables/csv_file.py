@@ -1,0 +1,172 @@
+"""Reading a text table. Tidy stretches go through Arrow's reader, and the others row by row."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv
+
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.names import Header, listing
+from pipcfr_cli.tables.csv_layout import MAX_LINE, find_layout, open_text
+from pipcfr_cli.tables.part import CsvOptions, Part, Piece
+
+STRETCH = 8 << 20  # characters read at a time
+FOOTER = 1 << 16  # how far from the end notes and totals are looked for
+TOTALS = re.compile(r"^\W*(?:grand |sub)?(?:totals?|sum)\b", re.I | re.M)
+NOTE = re.compile(r"[#*`]|.*[^\W\d].*[ :]|[\d,.]+ [^\W\d]|\(\d+ ")
+
+
+class CsvFile(Part):
+    unit = "line"
+
+    def __init__(self, path: Path, expect: Sequence[str], options: CsvOptions) -> None:
+        self._path, self._layout = path, find_layout(path, expect, options)
+        self.header = Header(self._layout.names, str(path))
+        self.types = [pa.large_string()] * len(self._layout.names)
+        self._named = max((place + 1 for place, name in enumerate(self._layout.names) if name), default=1)
+        self._blank = f' \t"{self._layout.separator}'
+
+    def decimal_mark(self, column: str) -> str | None:
+        return self._layout.marks[self.header.index(column)]
+
+    def read(self, places: Sequence[int], size: int, wanted: range, keep_gaps: bool) -> Iterator[Piece]:
+        first, line = 0, self._layout.header_end + 1
+        with open_text(self._path, self._layout.encoding) as file:
+            for _ in range(self._layout.header_end):
+                file.readline(MAX_LINE)
+            for text, is_last in self._stretches(file):
+                totals_line = None
+                if is_last:
+                    text = self._without_footer(text, line)
+                    totals_line = _totals_line(text, line)
+                count = text.count("\n")
+                data, lines = self._tidy(text, places, line, count) or self._untidy(text, places, line, keep_gaps)
+                for start in range(0, len(lines), size):
+                    yield Piece(data.slice(start, size), first + start, lines[start : start + size], totals_line)
+                first, line = first + len(lines), line + count
+
+    def _stretches(self, file: IO[str]) -> Iterator[tuple[str, bool]]:
+        """Whole rows of text, and whether they are the last. The last stretch holds all of any footer."""
+        ahead = ""
+        while True:
+            parts = [ahead, file.read(STRETCH), self._line(file)]
+            quotes, extra = sum(part.count('"') for part in parts), 0
+            while quotes % 2 and parts[-1] and extra < MAX_LINE:  # inside a cell that has line breaks
+                parts.append(self._line(file))
+                quotes, extra = quotes + parts[-1].count('"'), extra + len(parts[-1])
+            ahead = file.read(FOOTER)
+            if len(ahead) < FOOTER:
+                yield "".join([*parts, ahead]), True
+                return
+            yield "".join(parts), False
+
+    def _line(self, file: IO[str]) -> str:
+        line = file.readline(MAX_LINE + 1)
+        if len(line) > MAX_LINE:
+            raise InputError(f"{self._path} has a line of over {MAX_LINE:,} characters. Save the table as Parquet.")
+        return line
+
+    def _without_footer(self, text: str, first_line: int) -> str:
+        """The text less the empty rows and the notes at its end."""
+        end, notes = len(text), []
+        while end > 0:
+            start = text.rfind("\n", 0, end) + 1
+            if text[start:end].strip(self._blank):
+                if not self._is_note(text[start:end]):
+                    break
+                notes.append(text[start:end].strip(self._blank))
+            end = start - 1
+        text = text[:end] + "\n" if end > 0 else ""
+        if notes:
+            line = first_line + text.count("\n")
+            self.notes = [f"{self._path}: left out the notes from line {line} on: {listing(reversed(notes), 2)}."]
+        return text
+
+    def _is_note(self, line: str) -> bool:
+        """Words in the first cell, and nothing else, or far too few cells for a row."""
+        if self._named == 1 or line.count('"') % 2 or len(line) > FOOTER:
+            return False
+        first, *rest = next(csv.reader([line], delimiter=self._layout.separator))
+        alone = not "".join(rest).strip() or 2 * (1 + len(rest)) <= self._named
+        return alone and bool(NOTE.match(first.strip()[:200]))
+
+    def _tidy(
+        self, text: str, places: Sequence[int], line: int, count: int
+    ) -> tuple[pa.RecordBatch, np.ndarray] | None:
+        """The rows, if each is one full line."""
+        separator, gap = self._layout.separator, f"[{re.escape(self._blank)}]*\n"
+        if not text or re.match(gap, text) or re.search("\n" + gap, text) or ('"' in text and f'{separator} "' in text):
+            return None
+        if '"' in text and text.count('"') % 2:
+            return None
+        names = [str(place) for place in range(len(self.types))]
+        chosen = list(dict.fromkeys(names[place] for place in places))
+        with suppress(pa.ArrowInvalid):
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(text.encode()),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=2 * MAX_LINE),
+                pyarrow.csv.ParseOptions(delimiter=separator),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(chosen, pa.large_string()),
+                    include_columns=chosen,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+            if table.num_rows == count:
+                data = table.combine_chunks().to_batches()[0].select([names[place] for place in places])
+                return data, np.arange(line, line + count)
+        return None
+
+    def _untidy(
+        self, text: str, places: Sequence[int], line: int, keep_gaps: bool
+    ) -> tuple[pa.RecordBatch, np.ndarray]:
+        columns: list[list[str | None]] = [[] for _ in places]
+        lines, width = [], len(self.types)
+        for number, cells in self._rows(text, line):
+            if not "".join(cells).strip():
+                if not keep_gaps or len(cells) < self._named > 1:
+                    continue
+            elif len(cells) < self._named or "".join(cells[width:]).strip():
+                raise InputError(
+                    f"{self._path}, line {number} has {len(cells)} cells, and the header has {self._named}. Put quotes "
+                    f"around cells that hold {self._layout.separator!r}, complete or delete the row, or give --separator."
+                )
+            cells += [""] * (width - len(cells))
+            for column, place in zip(columns, places, strict=True):
+                column.append(cells[place] or None)
+            lines.append(number)
+        arrays = [pl.Series(column, dtype=pl.String).to_arrow() for column in columns]
+        return pa.RecordBatch.from_arrays(arrays, [str(place) for place in places]), np.array(lines, np.int64)
+
+    def _rows(self, text: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
+        lines, done = io.StringIO(text).readlines(), 0
+        reader = csv.reader(lines, delimiter=self._layout.separator, skipinitialspace=True)
+        try:
+            for cells in reader:
+                if any("\n" in cell for cell in cells):  # a quote left open would swallow the rows that follow
+                    spanned = lines[done : reader.line_num]
+                    next(csv.reader(spanned, delimiter=self._layout.separator, skipinitialspace=True, strict=True))
+                yield first_line + done, cells
+                done = reader.line_num
+        except csv.Error as error:
+            raise InputError(
+                f"{self._path}, line {first_line + done} opens a quote that is not closed, or has a cell of over "
+                f"{MAX_LINE:,} characters. Correct the line."
+            ) from error
+
+
+def _totals_line(text: str, first_line: int) -> int | None:
+    """The last line, if it alone starts with a word such as Total."""
+    start = text.rfind("\n", 0, -1) + 1
+    if start and TOTALS.match(text[start:]) and not TOTALS.search(text, 0, start):
+        return first_line + text.count("\n") - 1
+    return None

@@ -1,0 +1,68 @@
+"""What each kind of file offers to a table."""
+
+import codecs
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.names import Header
+
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
+
+
+@dataclass(frozen=True)
+class CsvOptions:
+    """What the user says about a text file. Whatever is None is worked out from the file."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    dates: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.separator is not None:
+            separator = SEPARATOR_NAMES.get(self.separator.lower(), self.separator)
+            if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+                raise InputError(f"--separator must be one character, such as ';', or 'tab', not {self.separator!r}.")
+            object.__setattr__(self, "separator", separator)
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.dates not in (None, "dmy", "mdy"):
+            raise InputError(f"--dates must be dmy (day first) or mdy (month first), not {self.dates!r}.")
+        if self.encoding is not None:
+            try:
+                "".encode(codecs.lookup(self.encoding).name)
+            except (LookupError, ValueError) as error:
+                raise InputError(f"Unknown --encoding {self.encoding!r}. Try utf-8, utf-16 or cp1252.") from error
+
+
+@dataclass
+class Piece:
+    """Consecutive rows of one part."""
+
+    data: pa.RecordBatch
+    first: int  # how many of the part's rows come before these
+    lines: np.ndarray  # each row's line in a text file, else its row number, from 1
+    totals_line: int | None = None
+
+
+class Part(ABC):
+    """One file of a table, or a data frame."""
+
+    header: Header
+    types: list[pa.DataType]
+    rows: int | None = None
+    unit = "row"  # what `Piece.lines` counts
+    notes: Sequence[str] = ()
+
+    @abstractmethod
+    def read(self, places: Sequence[int], size: int, wanted: range, keep_gaps: bool) -> Iterator[Piece]:
+        """These columns, in pieces of at most `size` rows. Rows outside `wanted` may be skipped if `rows` is known."""
+
+    def decimal_mark(self, column: str) -> str | None:
+        """The decimal mark of numbers written as text, or None if nothing shows it."""
+        return "."
