@@ -53,6 +53,7 @@ class Store:
         self._folder, self._seed = folder, seed
         share_bytes = rows * shape.row_bytes / team.size
         self.block_rows = [0] * max(math.ceil(share_bytes / BLOCK_BYTES), 1)
+        self.missing_outcomes = False  # in any process's share
         self._layout: dict[str, Tensor] = {}
         self._kept: dict[int, Rows] = {}
         on_gpu = team.device.type == "cuda"
@@ -61,6 +62,7 @@ class Store:
             for buffered in self._buffered(batches):
                 self._deal(buffered, pool)
             list(pool.map(self._shuffle, range(len(self.block_rows))))
+        self.missing_outcomes = any(team.gather(self.missing_outcomes))
 
     def blocks(self, order: Sequence[int] | None = None, with_s: bool = True) -> Iterator[Rows]:
         """Blocks on the team's device, with X and S in float16. On a GPU the next is read while one is used."""
@@ -94,14 +96,17 @@ class Store:
             parts = [part.apply(lambda field: field.to(self.team.device)) for share in shares for part in share]
         return Rows.concatenate(parts)
 
+    def as_rows(self, batch: Encoded) -> Rows:
+        """The batch as it is stored: on the CPU, with X and S in float16, and with its folds."""
+        fold = (batch.cluster + scramble(batch.cluster // FOLDS, self._seed) % FOLDS) % FOLDS
+        rows = Rows(**{name: torch.as_tensor(field) for name, field in (vars(batch) | {"fold": fold}).items()})
+        x, s = (part.half().contiguous() for part in (rows.x, rows.s))
+        return replace(rows, x=x, s=s, arm=rows.arm.long(), cluster=rows.cluster.long())
+
     def _buffered(self, batches: Iterable[Encoded]) -> Iterator[Rows]:
         waiting: list[Rows] = []
         for batch in batches:
-            fold = (batch.cluster + scramble(batch.cluster // FOLDS, self._seed) % FOLDS) % FOLDS
-            rows = Rows(**{name: torch.as_tensor(field) for name, field in (vars(batch) | {"fold": fold}).items()})
-            waiting.append(
-                replace(rows, x=rows.x.half(), s=rows.s.half(), arm=rows.arm.long(), cluster=rows.cluster.long())
-            )
+            waiting.append(self.as_rows(batch))
             if sum(map(len, waiting)) * self.shape.row_bytes >= BUFFER_BYTES:
                 yield Rows.concatenate(waiting)
                 waiting = []
@@ -110,6 +115,7 @@ class Store:
 
     def _deal(self, rows: Rows, pool: ThreadPoolExecutor) -> None:
         self._layout = {name: field[:0].clone() for name, field in vars(rows).items()}
+        self.missing_outcomes |= not rows.observed.all()
         block = torch.from_numpy(scramble(rows.position.numpy(), self._seed + 1) % len(self.block_rows))
         members = block.argsort(stable=True).split(block.bincount(minlength=len(self.block_rows)).tolist())
         list(pool.map(lambda index: self._append(index, rows, members[index]), range(len(members))))

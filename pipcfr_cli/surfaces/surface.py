@@ -1,0 +1,130 @@
+"""A fitted surface: the mean of one target in every arm, as link(inside terms) + outside terms."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.surfaces.inputs import Inputs
+from pipcfr_cli.surfaces.terms import Basis
+
+MAX_EXPONENT = 7.0
+
+
+class Values(NamedTuple):
+    """A surface's values at some rows, each [..., rows]."""
+
+    mean: Tensor
+    index: Tensor  # the sum of the inside terms
+    stretch: Tensor
+    bend: Tensor
+
+
+@dataclass(frozen=True)
+class Surface:
+    """The link is logistic for a 0/1 target. Otherwise it is (exp(bend * u) - 1) / bend, which runs from no link at
+    bend 0 to a log link. In both, u is the index times the arm's stretch. Each arm's bend and stretch are learned.
+
+    Parameters are the terms' coefficients, then a bend for each slot, then a stretch for each slot but the first.
+    """
+
+    basis: Basis
+    row: Tensor  # [terms] each term's row of the basis
+    channel: Tensor  # [terms] its slot, plus the number of arms if it is outside
+    codes: Tensor  # [arms, slots] what each slot is multiplied by in each arm
+    logistic: bool
+    parameters: Tensor  # [fits, parameters]: from all rows, then leaving out each fold
+    level: float  # the target's mean
+    wobbles: Tensor  # [axes, parameters] the posterior's axes that most move the effects, a tenth as long
+    doubt: Tensor  # [arms - 1] the mean variance of each effect along the other axes
+    low: float = 0.0  # the mean is low + span * what is fitted
+    span: float = 1.0
+
+    @property
+    def shares(self) -> Tensor:
+        """[arms] each arm's share of the rows."""
+        others = -self.codes[0, 1:]
+        return torch.cat([1 - others.sum(0, keepdim=True), others])
+
+    @property
+    def arms(self) -> int:
+        return len(self.codes)
+
+    @cached_property
+    def _weights(self) -> Tensor:
+        """[fits, channels, basis]"""
+        weights = self.parameters.new_zeros(len(self.parameters), 2 * self.arms, len(self.basis))
+        weights[:, self.channel, self.row] = self.parameters[:, : len(self.row)]
+        return weights
+
+    def values(self, products: Tensor, fits: slice = slice(1)) -> Values:
+        """[fits, arms, rows], from the values of the basis."""
+        inside, outside = (self._weights[fits] @ products).split(self.arms, 1)
+        bends, stretches = self.parameters[fits, len(self.row) :, None].split([self.arms + 1, self.arms - 1], 1)
+        index, bend, stretch = self.codes @ inside, bends[:, :1] + bends[:, 1:], 1 + self.codes[:, 1:] @ stretches
+        if self.logistic:
+            linked = torch.sigmoid(index * stretch)
+        else:
+            bend = torch.where(bend.abs() < 1e-6, 1e-6, bend)
+            linked = (index * bend).clamp_max_(MAX_EXPONENT).expm1_().mul_(stretch / bend)
+        return Values((linked + self.codes @ outside).mul_(self.span).add_(self.low), index, stretch.expand_as(index), bend.expand_as(index))
+
+    def predict(self, inputs: Inputs) -> Values:
+        """[arms, rows]; held out if the inputs say so."""
+        products = self.basis.evaluate(inputs)
+        if inputs.fold is None:
+            return Values(*(part[0] for part in self.values(products)))
+        return Values(*(pick(part, inputs.fold) for part in self.values(products, slice(1, None))))
+
+    @cached_property
+    def _wobbled(self) -> "Surface":
+        return replace(self, parameters=torch.cat([self.parameters[:1], self.parameters[:1] + self.wobbles]))
+
+    def predict_with_variance(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """The means [arms, rows], and the posterior variance of each effect [arms - 1, rows]."""
+        means = self._wobbled.values(self.basis.evaluate(inputs), slice(None)).mean
+        effects = means[:, 1:] - means[:, :1]
+        variance = 100 * (effects[1:] - effects[:1]).square_().sum(0) + self.span**2 * self.doubt[:, None]
+        return means[0] if inputs.fold is None else self.predict(inputs).mean, variance
+
+    def split(self, first: int) -> tuple["Surface", "Surface"]:
+        """The terms that use no input from `first` on, and the rest, which must be outside the link."""
+        late = torch.tensor([any(shape.column >= first for shape in product) for product in self.basis.products])
+        late = late.to(self.row.device)[self.row]
+        return self.only(~late), self.only(late)
+
+    def only(self, chosen: Tensor) -> "Surface":
+        """The surface with just the `chosen` [terms]."""
+        basis, row = Basis.of([self.basis.products[k] for k in self.row[chosen].tolist()], chosen.device)
+        kept = torch.cat([chosen, chosen.new_ones(2 * self.arms)])
+        parameters, wobbles = self.parameters[:, kept], self.wobbles[:, kept]
+        return replace(self, basis=basis, row=row, channel=self.channel[chosen], parameters=parameters, wobbles=wobbles)
+
+    def multipliers(self, at: Values, arm: Tensor) -> tuple[Tensor, Tensor]:
+        """Derivatives of the mean in each row's `arm`: by each channel's sum, and by the link's own parameters."""
+        if self.logistic:
+            slope = at.mean * (1 - at.mean)
+            by_bend, by_stretch = torch.zeros_like(slope), slope * at.index
+        else:
+            power = (at.index * at.bend).clamp_max(MAX_EXPONENT)
+            slope, by_stretch = power.exp(), power.expm1() / at.bend
+            near_zero = at.index.square() * (0.5 + power / 3)
+            by_bend = at.stretch * torch.where(power.abs() < 0.03, near_zero, (at.index * slope - by_stretch) / at.bend)
+        codes, own = self.codes.T[:, arm], torch.arange(self.arms, device=arm.device)[:, None] == arm
+        channels = torch.cat([codes * (slope * at.stretch), codes])
+        return channels, torch.cat([by_bend[None], own * by_bend, codes[1:] * by_stretch])
+
+    def jacobian(self, products: Tensor, channels: Tensor, link: Tensor) -> Tensor:
+        """[parameters, rows]"""
+        jacobian = products.new_empty(self.parameters.shape[1], products.shape[1])
+        terms = torch.index_select(products, 0, self.row, out=jacobian[: len(self.row)])
+        terms *= channels.index_select(0, self.channel)
+        jacobian[len(self.row) :] = link
+        return jacobian
+
+
+def pick(values: Tensor, which: Tensor) -> Tensor:
+    """For each row, its own entry along the first axis of [choices, ..., rows]."""
+    return values.gather(0, which.expand(1, *values.shape[1:]))[0]

@@ -1,0 +1,96 @@
+"""The terms of a surface: products of up to three simple shapes, each of one input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.surfaces.inputs import Inputs
+
+MAX_ORDER = 3
+
+
+class Shape(NamedTuple):
+    """(|clamp(input, low, high) - pivot| - mean) / spread: a line, hinge, ramp or step, or with an inner pivot a V."""
+
+    column: int
+    low: float
+    high: float
+    pivot: float
+    mean: float
+    spread: float
+
+
+Product = tuple[Shape, ...]  # sorted; empty for the constant
+
+
+class Family(NamedTuple):
+    """Terms that share a prior. The more `candidates` they were picked from, the more evidence each needs."""
+
+    name: str
+    candidates: float = 2
+    dense: bool = False  # whether many small coefficients are plausible
+    tier: int = -1  # families of one tier are likelier to hold real terms once another of them does
+
+
+FREE = Family("free")  # not shrunk
+
+
+class Term(NamedTuple):
+    product: Product
+    slot: int  # 0 acts on every arm alike; a > 0 on the contrast of arm a
+    outside: bool  # added after the link, not before
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Distinct products, ready to evaluate."""
+
+    columns: Tensor  # [shapes], rising
+    shapes: Tensor  # [5, shapes, 1]: the numbers of each Shape
+    pairs: Tensor  # [2, products of two] rows of the values to multiply
+    triples: Tensor  # [3, products of three]
+
+    @staticmethod
+    def of(products: Sequence[Product], device: torch.device) -> tuple["Basis", Tensor]:
+        """The basis, and the row of `evaluate` that holds each product."""
+        shapes = sorted({shape for product in products for shape in product})
+        pairs, triples = (sorted({product for product in products if len(product) == order}) for order in (2, 3))
+        row = {product: k for k, product in enumerate([(), *((shape,) for shape in shapes), *pairs, *triples])}
+
+        def factors(chosen: list[Product], order: int) -> Tensor:
+            rows = [[row[shape,] for shape in product] for product in chosen]
+            return torch.tensor(rows, dtype=torch.long, device=device).view(-1, order).T.contiguous()
+
+        numbers = torch.tensor([shape[1:] for shape in shapes], device=device).view(-1, 5).T.contiguous()[..., None]
+        columns = torch.tensor([shape.column for shape in shapes], dtype=torch.long)
+        basis = Basis(columns, numbers, factors(pairs, 2), factors(triples, 3))
+        return basis, torch.tensor([row[product] for product in products], dtype=torch.long, device=device)
+
+    @cached_property
+    def products(self) -> list[Product]:
+        """What each row of `evaluate` holds."""
+        numbers = self.shapes[..., 0].T.tolist()
+        shapes = [Shape(column, *row) for column, row in zip(self.columns.tolist(), numbers, strict=True)]
+        factors = self.pairs.T.tolist() + self.triples.T.tolist()
+        return [(), *((shape,) for shape in shapes), *(tuple(shapes[k - 1] for k in rows) for rows in factors)]
+
+    def __len__(self) -> int:
+        return 1 + len(self.columns) + self.pairs.shape[1] + self.triples.shape[1]
+
+    def evaluate(self, inputs: Inputs) -> Tensor:
+        """[len(self), rows]"""
+        low, high, pivot, mean, spread = self.shapes
+        taken = inputs.take(self.columns).clamp_min_(low).clamp_max_(high).sub_(pivot).abs_().sub_(mean)
+        values = taken.new_empty(len(self), taken.shape[1])
+        one, single, pairs, triples = values.split([1, len(taken), self.pairs.shape[1], self.triples.shape[1]])
+        one.fill_(1)
+        torch.div(taken, spread, out=single)
+        for out, (first, *others) in ((pairs, self.pairs), (triples, self.triples)):
+            torch.index_select(values[: 1 + len(taken)], 0, first, out=out)
+            for other in others:
+                out *= values.index_select(0, other)
+        return values
