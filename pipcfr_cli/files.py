@@ -106,7 +106,7 @@ def text_encoding(head: bytes) -> str | None:
     from charset_normalizer import from_bytes
 
     best = from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    return best and best.encoding
+    return None if best is None else best.encoding
 
 
 def _is_stream(path: Path) -> bool:

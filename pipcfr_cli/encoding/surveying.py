@@ -39,6 +39,26 @@ class Findings:
     kinds: dict[str, Kind] = field(default_factory=dict)
     empty_cells: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def rows(self) -> int:
+        return sum(rows for rows, _ in self.arms.values())
+
+    @property
+    def control(self) -> str | None:
+        return self.study.arms[0] if self.study else None
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "rows": self.rows,
+            "outcome_mean": self.outcome_mean,
+            "rows_without_treatment": self.untreated,
+            "control": self.control,
+            "arms": {label: {"rows": rows, "without_outcome": gaps} for label, (rows, gaps) in self.arms.items()},
+            "columns": {name: {"kind": kind, "empty": self.empty_cells[name]} for name, kind in self.kinds.items()},
+            "warnings": self.study.warnings if self.study else [],
+            "problems": self.problems,
+        }
+
 
 def survey(table: Table, roles: Roles, progress: Progress = silent) -> Study:
     """The study, or an error that lists every problem. Problems with names are reported before any row is read."""

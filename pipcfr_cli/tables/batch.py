@@ -116,7 +116,7 @@ class Batch:
             values[indices] = parsed.reshape(len(indices), len(self))
             for stray in strays[np.unique(strays // max(len(self), 1), return_index=True)[1]]:
                 name = names[indices[stray // len(self)]]
-                self.complain(name, stray % len(self), _why_no_number(text[int(stray)], mark))
+                self.complain(name, int(stray % len(self)), _why_no_number(text[int(stray)], mark))
         return values
 
     def dates(self, name: str) -> np.ndarray:

@@ -138,7 +138,8 @@ class CsvFile(Part):
             elif len(cells) < self._named or "".join(cells[width:]).strip():
                 raise InputError(
                     f"{self._path}, line {number} has {len(cells)} cells, and the header has {self._named}. Put quotes "
-                    f"around cells that hold {self._layout.separator!r}, complete or delete the row, or give --separator."
+                    f"around cells that hold {self._layout.separator!r}, complete or delete the row, "
+                    "or give --separator."
                 )
             cells += [""] * (width - len(cells))
             for column, place in zip(columns, places, strict=True):

@@ -31,7 +31,7 @@ Source: TypeAlias = str | os.PathLike[str] | Any  # or a polars, pandas or Arrow
 
 class Table:
     def __init__(
-        self, name: str, parts: list[Part], partitions: list[dict[str, str]], paths: list[Path], options: CsvOptions
+        self, name: str, parts: Sequence[Part], partitions: list[dict[str, str]], paths: list[Path], options: CsvOptions
     ) -> None:
         """`partitions` has, for each part, the columns that its folders name, as in region=north/part-0.parquet."""
         self.name, self.paths = name, paths
@@ -74,7 +74,7 @@ class Table:
         size = min(BATCH_CELLS // max(len(columns), width, 1) + 1, BATCH_ROWS)
         none = np.empty(0, np.int64)
         batch = Batch(_nothing(schema), none, none, self._parts[0], self.day_first)
-        for batch in self._batches(schema, size, keep_gaps, rows):  # noqa: B020
+        for batch in self._batches(schema, size, keep_gaps, rows):
             yield batch
         if not len(batch):
             yield batch

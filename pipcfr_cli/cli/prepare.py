@@ -1,0 +1,105 @@
+"""The commands that come before training: `init` and `validate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
+from pipcfr_cli.cli.options import Data, Dates, Decimal, Encoding, Json, Schema, Separator
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.files import check_outputs, write_whole
+from pipcfr_cli.names import listing
+
+if TYPE_CHECKING:
+    from pipcfr_cli.encoding.kinds import Kind
+    from pipcfr_cli.encoding.surveying import Findings
+
+SHOWN = 20  # column names in one line
+
+
+def init(
+    data: Data,
+    treatment: Annotated[str, Option(metavar="COL", help="The column that says who got which arm.")],
+    outcome: Annotated[str, Option(metavar="COL", help="The column that the treatment should change.")],
+    pre: Annotated[list[str] | None, Option(metavar="PATTERN", help="Columns known before treatment (X).")] = None,
+    post: Annotated[list[str] | None, Option(metavar="PATTERN", help="Columns seen after treatment (S).")] = None,
+    out: Annotated[Path, Option(metavar="FILE", help="The roles file to write.")] = Path("roles.yaml"),
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    dates: Dates = None,
+) -> None:
+    """Write a roles file for a table."""
+    from pipcfr_cli.encoding.draft import ONLY_BEFORE, draft_roles
+    from pipcfr_cli.roles import load_roles
+    from pipcfr_cli.tables import CsvOptions, open_table
+
+    given = load_roles({"X": pre, "T": treatment, "S": post, "Y": outcome})
+    table = open_table(data, given.columns, CsvOptions(separator, decimal, encoding, dates))
+    check_outputs([out], table.paths)
+    draft = draft_roles(table, given)
+    if out.is_file() and out.read_bytes() not in (b"", draft.text.encode()):
+        raise InputError(f"{out} exists, and may hold your edits. Delete it, or choose another name with --out.")
+    with write_whole(out) as file:
+        file.write(draft.text.encode())
+    say(f"Wrote {out}.", "bold")
+    say(f"T: {draft.roles.T!r}, with arms {listing(draft.arms, SHOWN)}")
+    say(f"Y: {draft.roles.Y!r}")
+    for role, names in (("X", draft.roles.X), ("S", draft.roles.S), ("No role yet", draft.unassigned)):
+        say(f"{role}:" if names else f"{role}: no columns")
+        _show_kinds({name: draft.kinds[name] for name in names if name in draft.kinds})
+    say(ONLY_BEFORE, "bold")
+    if not draft.control:
+        warn(f"Say which arm is the control: fill in the `control:` line of {out}.")
+
+
+def validate(
+    data: Data,
+    schema: Schema,
+    as_json: Json = False,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    dates: Dates = None,
+) -> None:
+    """Check a table against its roles, and report every problem."""
+    from pipcfr_cli.encoding import examine
+    from pipcfr_cli.roles import load_roles
+    from pipcfr_cli.tables import CsvOptions, open_table
+
+    roles = load_roles(schema)
+    table = open_table(data, roles.columns, CsvOptions(separator, decimal, encoding, dates))
+    with showing_progress() as progress:
+        findings = examine(table, roles, progress)
+    if as_json:
+        print_json(findings.to_json())
+    elif findings.arms:
+        _show_findings(findings)
+    if not findings.study:
+        raise InputError("\n".join(findings.problems))
+    for warning in findings.study.warnings:
+        warn(warning)
+    if not as_json:
+        say("No problems found.", "bold")
+
+
+def _show_findings(findings: "Findings") -> None:
+    left_out = f"; {findings.untreated:,} without one are left out" if findings.untreated else ""
+    say(f"{findings.rows:,} rows with a treatment{left_out}.", "bold")
+    for label, (rows, missing) in findings.arms.items():
+        control = " (control)" if label == findings.control else ""
+        say(f"  {label!r}{control}: {rows:,} rows" + (f", {missing:,} with no outcome" if missing else ""))
+    if findings.outcome_mean is not None:
+        say(f"Mean outcome: {findings.outcome_mean:,.6g}")
+    if findings.kinds:
+        say("Columns of X and S:")
+        _show_kinds(findings.kinds)
+    gaps = sorted(((count, name) for name, count in findings.empty_cells.items() if count), reverse=True)
+    more = f" and {len(gaps) - SHOWN:,} more columns" if len(gaps) > SHOWN else ""
+    say(f"Empty cells: {', '.join(f'{name!r} {count:,}' for count, name in gaps[:SHOWN]) or 'none'}{more}")
+
+
+def _show_kinds(kinds: "dict[str, Kind]") -> None:
+    for kind in sorted(set(kinds.values())):
+        say(f"  {kind}s: {listing((name for name in kinds if kinds[name] == kind), SHOWN)}")

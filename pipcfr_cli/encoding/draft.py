@@ -1,0 +1,97 @@
+"""A first roles file for a table, with comments that help to finish it."""
+
+import math
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import yaml
+
+from pipcfr_cli.encoding.arms import Arms, evident_control
+from pipcfr_cli.encoding.kinds import Kind, find_kinds, with_treatment
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.names import listing
+from pipcfr_cli.roles import Roles
+from pipcfr_cli.tables import Table
+
+ONLY_BEFORE = "X must hold only what was known before treatment: one later column there spoils the result in silence."
+TEMPLATE = """\
+# The roles of a table's columns, for pipcfr. After a change, run `pipcfr validate`.
+
+# {only_before}
+X:{X}
+
+# The treatment, and the arm that the others are compared with. Its arms: {arms}
+T: {T}
+{control}
+
+# Seen after treatment. Used in training only, so new rows need not have them.
+S:{S}
+
+# The outcome.
+Y: {Y}
+
+# Optional:
+# id: COLUMN               # copied to the predictions
+# categorical: [COLUMN]    # numbers that are labels, such as postcodes
+# propensity: 0.5          # the known chance of treatment: a number or a column
+# weight: COLUMN
+# cluster: COLUMN          # groups of rows that are not independent
+{unassigned}"""
+
+
+@dataclass
+class Draft:
+    text: str
+    roles: Roles  # with patterns spelt out
+    kinds: dict[str, Kind]
+    unassigned: list[str]
+    arms: list[str]
+    control: str | None
+
+
+def draft_roles(table: Table, given: Roles) -> Draft:
+    """Only the columns in `given` get a role. The others are listed as comments."""
+    roles, problems = given.resolve(table.header)
+    if problems:
+        raise InputError("\n".join(problems))
+    arms = _arms(table, roles)
+    control, assigned = evident_control(arms), set(roles.columns)
+    unassigned = [name for name in dict.fromkeys(table.header.names) if name and name not in assigned]
+    readable = [name for name in unassigned if table.header.names.count(name) == 1]
+    kinds = find_kinds(table, [*roles.X, *roles.S, *readable], roles.T)
+
+    def items(patterns: list[str]) -> str:
+        notes = (", ".join(sorted({kinds[name] for name in table.header.match(pattern)})) for pattern in patterns)
+        return "".join(f"\n  - {_quoted(pattern)}  # {note}" for pattern, note in zip(patterns, notes, strict=True))
+
+    others = "".join(f"  # - {_quoted(name)}  # {kinds.get(name, 'named twice')}\n" for name in unassigned)
+    text = TEMPLATE.format(
+        only_before=ONLY_BEFORE,
+        X=items(given.X),
+        S=items(given.S),
+        T=_quoted(roles.T),
+        Y=_quoted(roles.Y),
+        arms=listing(arms, len(arms)),
+        control=f"control: {_quoted(control)}" if control else "# control: LABEL  # needed: name one of the arms",
+        unassigned=others
+        and f"\n# No role yet. To use a column, move its line under X or S and remove the #.\n{others}",
+    )
+    return Draft(text, roles, kinds, unassigned, arms, control)
+
+
+def _arms(table: Table, roles: Roles) -> list[str]:
+    arms = Arms(roles, table.name)
+    for batch in table.batches([roles.T]):
+        batch = with_treatment(batch, roles.T)
+        batch.refuse_totals()
+        arms.add(batch, np.ones(len(batch), bool))
+    if len(arms.sizes) < 2:
+        raise InputError(arms.problems()[0])
+    return list(arms.sizes)
+
+
+def _quoted(text: str) -> str:
+    if re.fullmatch(r"\w([\w .-]*\w)?", text) and text != "null":
+        return text
+    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=math.inf).strip()
