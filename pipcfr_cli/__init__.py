@@ -1,3 +1,35 @@
 """Who benefits from a treatment? Individual effects, sharpened by post-treatment columns."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pipcfr_cli.api.evaluating import evaluate
+    from pipcfr_cli.api.predicting import predict, write_predictions
+    from pipcfr_cli.api.training import train
+    from pipcfr_cli.errors import InputError
+    from pipcfr_cli.model import Model, load
+    from pipcfr_cli.policy import Policy
+    from pipcfr_cli.tables import CsvOptions
+
 __version__ = "0.1.0"
+__all__ = ["CsvOptions", "InputError", "Model", "Policy", "evaluate", "load", "predict", "train", "write_predictions"]
+
+_HOMES = {
+    "CsvOptions": "tables",
+    "InputError": "errors",
+    "Model": "model",
+    "Policy": "policy",
+    "evaluate": "api.evaluating",
+    "load": "model",
+    "predict": "api.predicting",
+    "train": "api.training",
+    "write_predictions": "api.predicting",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Each name is imported when it is first used, so that the command line starts quickly."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

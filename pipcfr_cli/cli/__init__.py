@@ -1,14 +1,25 @@
 """The command line: the only code that prints."""
 
+import gc
+import os
+import signal
+import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from pipcfr_cli import __version__
+from pipcfr_cli.cli import prepare, research, train, use
 from pipcfr_cli.cli.console import say
 from pipcfr_cli.cli.failures import Commands
 
 app = typer.Typer(cls=Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+for command in (prepare.init, prepare.validate, train.train, use.predict, use.evaluate, use.inspect):
+    app.command()(command)
+for command in (research.simulate, research.benchmark, research.compare):
+    app.command(rich_help_panel="Research")(command)
 
 
 def show_version(wanted: bool) -> None:
@@ -25,4 +36,12 @@ def pipcfr(
 
 
 def main() -> None:
-    app()
+    gc.set_threshold(50_000)  # importing torch makes a million objects, and collecting among them finds nothing
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # schedulers and torchrun stop a run as Ctrl-C does
+    try:
+        app()
+    except SystemExit as done:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):  # commands flush what they print, and have reported any failure
+                stream.flush()
+        os._exit(int(done.code or 0))  # every file is closed by now, and taking torch apart is slow

@@ -9,13 +9,22 @@ from contextlib import contextmanager
 from typing import Any
 
 from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
 from pipcfr_cli.progress import Progress
 
-out = Console(markup=False, highlight=False, emoji=False)
+
+class Output(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit without a word
+
+
+out = Output(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
+UNLIMITED = 10_000  # a file has no edge to wrap a table at
 LOG_SECONDS = 10  # between progress lines when standard error is not a terminal
 
 
@@ -34,6 +43,17 @@ def warn(text: str) -> None:
 
 def complain(text: str) -> None:
     err.print(Text.assemble(("Error: ", "red"), plain(text)), soft_wrap=True)
+
+
+def print_table(lines: list[list[str]]) -> None:
+    """The first line is the header. The first column is set left, and the others right."""
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    for index, title in enumerate(lines[0]):
+        table.add_column(plain(title), justify="right" if index else "left", overflow="fold")
+    for line in lines[1:]:
+        table.add_row(*map(plain, line))
+    console = out if out.is_terminal else Output(markup=False, highlight=False, emoji=False, width=UNLIMITED)
+    console.print(Padding.indent(table, 2))
 
 
 def print_json(value: Any) -> None:

@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 import polars as pl
 
-from pipcfr_cli.simulate.study import Design, Study, sigmoid, spans
+from pipcfr_cli.simulate.study import Design, Simulation, sigmoid, spans
 
 ROWS = 5_000
 LAUNCH = date(2025, 3, 1)
@@ -19,8 +19,8 @@ ROLES = {
 }
 
 
-def campaign(design: Design, rng: np.random.Generator) -> Study:
-    return Study((customers(ids, design.noise, rng) for ids in spans(design.rows or ROWS)), ROLES)
+def campaign(design: Design, rng: np.random.Generator) -> Simulation:
+    return Simulation((customers(ids, design.noise, rng) for ids in spans(design.rows or ROWS)), ROLES)
 
 
 def customers(ids: np.ndarray, noise: float, rng: np.random.Generator) -> pl.DataFrame:

@@ -3,14 +3,14 @@
 import numpy as np
 import polars as pl
 
-from pipcfr_cli.simulate.study import Design, Study, spans
+from pipcfr_cli.simulate.study import Design, Simulation, spans
 
 ROWS = 10_000
 THROUGH_S = 2.0  # α₁
 DIRECT = 1.0  # α₂
 
 
-def example(design: Design, rng: np.random.Generator) -> Study:
+def example(design: Design, rng: np.random.Generator) -> Simulation:
     """The truth also has `luck` (u_s) and `counterfactual`, the row's outcome in the other arm."""
 
     def part(ids: np.ndarray) -> pl.DataFrame:
@@ -23,4 +23,4 @@ def example(design: Design, rng: np.random.Generator) -> Study:
         other = 2 * x + effect * (1 - t) + luck + other_noise
         return pl.DataFrame(seen | {"mu0": 2 * x, "mu1": 2 * x + effect, "luck": luck, "counterfactual": other})
 
-    return Study(map(part, spans(design.rows or ROWS)))
+    return Simulation(map(part, spans(design.rows or ROWS)))

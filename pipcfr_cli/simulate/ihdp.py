@@ -3,8 +3,9 @@
 import numpy as np
 import polars as pl
 
+from pipcfr_cli.errors import InputError
 from pipcfr_cli.simulate.source import choose, read_source
-from pipcfr_cli.simulate.study import Design, Study, outcome_of, sigmoid, spans, tabulate
+from pipcfr_cli.simulate.study import Design, Simulation, outcome_of, sigmoid, spans, tabulate
 
 ROWS = 747
 CONTINUOUS = 6
@@ -14,7 +15,7 @@ CARRY_OVER = 0.5  # C₁
 STAND_IN = "These are simulated stand-ins for the IHDP covariates and outcome. Give the real ones with --source."
 
 
-def ihdp(design: Design, rng: np.random.Generator) -> Study:
+def ihdp(design: Design, rng: np.random.Generator) -> Simulation:
     shape = (len(COVARIATES), WIDTH)
     slopes = np.stack([rng.choice(5, shape, p=[0.5, 0.2, 0.15, 0.1, 0.05]), rng.integers(-2, 3, shape)])
 
@@ -31,12 +32,16 @@ def ihdp(design: Design, rng: np.random.Generator) -> Study:
 
     if design.source is None:
         hill = StandIn(rng)
-        return Study((part(ids, hill.children(len(ids), rng)) for ids in spans(design.rows or ROWS)), notes=[STAND_IN])
-    table = read_source(design.source, ["t", "y", "mu0", "mu1", *COVARIATES], optional=["replication"], binary="t")
+        return Simulation(
+            (part(ids, hill.children(len(ids), rng)) for ids in spans(design.rows or ROWS)), notes=[STAND_IN]
+        )
+    table = read_source(design.source, ["t", "y", "mu0", "mu1", *COVARIATES], optional=["replication"])
+    if not table["t"].is_in([0.0, 1.0]).all():
+        raise InputError(f"{design.source}: column 't' must be 0 or 1. Check that the header names the right column.")
     if "replication" in table.columns:
         table = table.filter(replication=rng.choice(table["replication"].unique().sort()))
     order = choose(design, len(table), rng)
-    return Study(part(ids, table[order[ids]]) for ids in spans(len(order)))
+    return Simulation(part(ids, table[order[ids]]) for ids in spans(len(order)))
 
 
 def sequence(start: np.ndarray, pushes: np.ndarray) -> np.ndarray:

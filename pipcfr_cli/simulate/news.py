@@ -8,7 +8,7 @@ import polars as pl
 
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.simulate.source import choose, read_source
-from pipcfr_cli.simulate.study import Design, Study, outcome_of, sigmoid, spans, tabulate
+from pipcfr_cli.simulate.study import Design, Simulation, outcome_of, sigmoid, spans, tabulate
 
 ROWS = 5_000
 WORDS = 3_477
@@ -24,7 +24,7 @@ MOST_CELLS = 100_000_000  # articles by words; the topic model holds them in mem
 STAND_IN = "These are simulated stand-ins for the NEWS word counts. Give real ones with --source."
 
 
-def news(design: Design, rng: np.random.Generator) -> Study:
+def news(design: Design, rng: np.random.Generator) -> Simulation:
     if design.source is None:
         topics = rng.dirichlet(np.full(WORDS, 0.02), TOPICS).astype(np.float32)
         study = read(lambda ids: write_articles(len(ids), topics, rng), design.rows or ROWS, topics, design, rng)
@@ -41,7 +41,7 @@ def read(
     topics: np.ndarray,
     design: Design,
     rng: np.random.Generator,
-) -> Study:
+) -> Simulation:
     """The study of the word counts that `articles` gives for each part's row numbers."""
     pilot = topic_shares(articles(np.arange(min(rows, 1_000))), topics)
     desktop, phone = pilot.mean(0), rng.choice(pilot)  # z₀ᶜ and z₁ᶜ
@@ -65,7 +65,7 @@ def read(
         mu0, mu1 = (outcome_of(sequence(usual + arm * gain, np.zeros_like(luck))) for arm in (0, 1))
         return tabulate(ids, counts, s, t=t, y=outcome_of(s), mu0=mu0, mu1=mu1)
 
-    return Study(map(part, spans(rows)))
+    return Simulation(map(part, spans(rows)))
 
 
 def write_articles(rows: int, topics: np.ndarray, rng: np.random.Generator) -> np.ndarray:

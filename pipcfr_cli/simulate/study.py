@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from pipcfr_cli.errors import InputError
+
 PART_ROWS = 10_000
+MOST_NOISE = 10
 LAST_STEPS = 3  # in IHDP and NEWS, the outcome is the mean of S over these
 
 
@@ -19,9 +22,13 @@ class Design:
     length: int = 60  # K, the steps in S
     source: Path | None = None  # the user's copy of the public data
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.noise <= MOST_NOISE:
+            raise InputError(f"--noise cannot be {self.noise}. Give a number from 0 to {MOST_NOISE}.")
+
 
 @dataclass
-class Study:
+class Simulation:
     """Each part holds the columns that the roles name, and the truth: `mu0` and `mu1`, each arm's mean given X."""
 
     parts: Iterator[pl.DataFrame]

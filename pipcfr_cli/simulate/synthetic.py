@@ -1,9 +1,11 @@
 """Appendix B.3: a drifting state that is treated again at every step. The first treatment is the one studied."""
 
+from copy import deepcopy
+
 import numpy as np
 import polars as pl
 
-from pipcfr_cli.simulate.study import Design, Study, sigmoid, spans, tabulate
+from pipcfr_cli.simulate.study import Design, Simulation, sigmoid, spans, tabulate
 
 ROWS = 10_000
 WIDTH = 10  # N
@@ -29,7 +31,7 @@ class System:
         self.last_t_to_y = rng.normal() / terms
 
     def treat(self, state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return rng.binomial(1, sigmoid(state @ self.state_to_t + rng.laplace(size=len(state))))
+        return (rng.random(len(state)) < sigmoid(state @ self.state_to_t + rng.laplace(size=len(state)))).astype(int)
 
     def run(self, state: np.ndarray, t: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """S [steps, rows, 3 N] and Y, from the first state and treatment."""
@@ -73,14 +75,16 @@ def blur(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
     return np.fft.irfft(np.fft.rfft(values) / (1 + np.outer(scales, frequencies) ** 2).prod(0), len(values))
 
 
-def synthetic(design: Design, rng: np.random.Generator) -> Study:
+def synthetic(design: Design, rng: np.random.Generator) -> Simulation:
+    """The truth also has `counterfactual`: the outcome after the other first treatment, with the same noise."""
     system = System(design, rng)
 
     def part(ids: np.ndarray) -> pl.DataFrame:
         x = rng.normal(size=(len(ids), WIDTH))
         t = system.treat(x, rng)
+        counterfactual = system.run(x, 1 - t, deepcopy(rng))[1]
         s, y = system.run(x, t, rng)
         mu0, mu1 = system.means(x)
-        return tabulate(ids, x, s, t=t, y=y, mu0=mu0, mu1=mu1)
+        return tabulate(ids, x, s, t=t, y=y, mu0=mu0, mu1=mu1, counterfactual=counterfactual)
 
-    return Study(map(part, spans(design.rows or ROWS)))
+    return Simulation(map(part, spans(design.rows or ROWS)))

@@ -1,0 +1,98 @@
+"""Steps that several commands share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from pipcfr_cli import files
+from pipcfr_cli.encoding import Study, encode_rows
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.evaluation.result import Evaluation
+from pipcfr_cli.progress import Progress, silent
+from pipcfr_cli.settings import Settings, check_installed
+from pipcfr_cli.tables import Table, check_format
+
+if TYPE_CHECKING:
+    from pipcfr_cli.evaluation.grouping import Grouping
+    from pipcfr_cli.rows import Store, Team
+
+
+@dataclass(frozen=True)
+class Outputs:
+    model: Path | None
+    report: Path | None = None
+    scores: Path | None = None
+
+    @property
+    def checkpoint(self) -> Path | None:
+        """None where the model is not kept, or goes to a device such as /dev/null."""
+        if self.model is None or (self.model.exists() and not self.model.is_file()):
+            return None
+        return Path(f"{self.model}.checkpoint")
+
+    def check(self, inputs: list[Path]) -> None:
+        if "-" in map(str, (self.model, self.report, self.scores)):
+            raise InputError("Standard output holds the summary of training. Give each output the name of a file.")
+        if self.scores:
+            check_format(self.scores)
+        files.check_outputs([self.model, self.checkpoint, self.report, self.scores], inputs)
+
+
+def make_settings(**given: Any) -> Settings:
+    """Settings whose method can run here."""
+    try:
+        settings = Settings(**given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        flag = "--" + str(problem["loc"][0]).replace("_", "-")
+        raise InputError(f"{flag} cannot be {problem['input']!r}. {problem['msg']}.") from None
+    check_installed(settings.method)
+    return settings
+
+
+def paths_among(*sources: object) -> list[Path]:
+    """Those of these arguments that name files, rather than being frames, models or dictionaries."""
+    return [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
+
+
+@contextmanager
+def stored(
+    table: Table,
+    study: Study,
+    team: Team,
+    scratch: Path | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+    by: Grouping | None = None,
+) -> Iterator[Store]:
+    """This process's share of the table, encoded into a scratch folder that is then removed."""
+    from pipcfr_cli.rows import Shape, Store
+
+    shape = Shape(study.x.width, study.s.width, len(study.arms))
+    with files.scratch(scratch, study.rows * shape.row_bytes // team.size) as folder:
+        extra, extra_columns = (by.codes, [by.column]) if by else (None, [])
+        batches = encode_rows(table, study, team.rank, team.size, progress, extra, extra_columns)
+        yield Store(batches, study.rows, shape, folder, team, seed)
+
+
+def write_report(path: Path, result: Evaluation, table: Table, study: Study) -> None:
+    from pipcfr_cli.report import render
+
+    page = render(result, f"The effect of {study.roles.T} on {study.roles.Y} in {Path(table.name).name}")
+    with files.write_whole(path) as file:
+        file.write(page.encode())
+
+
+def encode_batch(batch: Any, study: Study) -> Any:
+    import numpy as np
+
+    from pipcfr_cli.encoding.study import _encode
+
+    return _encode(batch, study, np.array(study.cluster_hashes, np.uint64))

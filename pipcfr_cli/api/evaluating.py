@@ -1,0 +1,106 @@
+"""Judge a saved model on a table: by its T and Y, by true effects, or both."""
+
+from pathlib import Path
+
+from pipcfr_cli import files
+from pipcfr_cli.api.common import paths_among, stored, write_report
+from pipcfr_cli.api.predicting import about_cautions
+from pipcfr_cli.api.truth import Truth
+from pipcfr_cli.encoding import Study, resurvey
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.evaluation.grouping import group_rows
+from pipcfr_cli.evaluation.result import Arm, Evaluation, Matching
+from pipcfr_cli.model import Location, Model, load, read_card
+from pipcfr_cli.policy import Policy
+from pipcfr_cli.progress import Progress, silent
+from pipcfr_cli.tables import CsvOptions, Source, Table, open_table
+
+TRAINING_ROWS = (
+    "These are the rows that the model was trained on, so its ranking looks better here than it is. "
+    "Use the summary of `train` (`pipcfr inspect` shows it again), or evaluate on new rows."
+)
+
+
+def evaluate(
+    data: Source,
+    model: Model | Location,
+    *,
+    truth: Source | None = None,
+    matched: Matching | None = None,
+    by: str | None = None,
+    policy: Policy | None = None,
+    report: Location | None = None,
+    device: str = "auto",
+    scratch: Path | None = None,
+    csv: CsvOptions | None = None,
+    progress: Progress = silent,
+) -> Evaluation:
+    """`truth` is a column of `data`, a file or a frame. Without it, `data` needs T and Y."""
+    trained = read_card(model).study
+    table = open_table(data, trained.roles.columns, csv)
+    table.header.require([*trained.x.sources, *([by] if by else [])])
+    known = _truth(truth, table, trained, matched, csv)
+    if policy:
+        policy.costs(trained.arms)
+    inputs = [*table.paths, *paths_among(model), *(known.table.paths if known else [])]
+    files.check_outputs(paths_among(report), inputs)
+    has_outcomes = known is None or (trained.roles.T in table.header and trained.roles.Y in table.header)
+    study = resurvey(table, trained, progress) if has_outcomes else None
+    groups = group_rows(table, by, study.roles.T) if study and by else None
+
+    from pipcfr_cli.evaluation.judge import judge
+    from pipcfr_cli.nuisance import fit_nuisance
+    from pipcfr_cli.rows.team import Team, choose_device
+    from pipcfr_cli.scoring import Predictor
+    from pipcfr_cli.training.job import Job
+
+    predictor = Predictor(load(model), choose_device(device))
+    if known:
+        batches = table.batches([*trained.x.sources, *known.keys], trained.x.width)
+        errors = known.errors(predictor.frames(batches, known.keys), scratch)
+    if study:
+        with stored(table, study, Team(predictor.device), scratch, progress=progress, by=groups) as store:
+            nuisance = fit_nuisance(Job(store, study.outcome, progress=progress))
+            result = judge(
+                store,
+                nuisance,
+                lambda rows: predictor.estimator.predict(rows.x),
+                study,
+                cross_fitted=False,
+                policy=policy,
+                by=groups,
+                matched=matched,
+            )
+        result.warnings[:0] = [TRAINING_ROWS] * (study.content == trained.content) + study.warnings
+    else:
+        result = Evaluation(rows=errors.rows, outcome=trained.roles.Y, arms={trained.arms[1]: Arm()})
+        result.warnings += about_cautions(predictor.cautions, errors.rows)
+        if by or policy:
+            result.warnings.append(f"{table.name} lacks T or Y, so there are no subgroups and no value of a policy.")
+    if known:
+        errors.record(result.arms[trained.arms[1]])
+    result.warnings += table.notes
+    if report is not None:
+        write_report(Path(report), result, table, trained)
+    return result
+
+
+def _truth(
+    source: Source | None, table: Table, trained: Study, matched: Matching | None, csv: CsvOptions | None
+) -> Truth | None:
+    """The truth if there is one; if not, the table must have T and Y."""
+    if matched not in (None, "knn", "psm"):
+        raise InputError(f"--matched cannot be {matched!r}. Use knn or psm.")
+    if source is None:
+        try:
+            table.header.require([trained.roles.T, trained.roles.Y])
+        except InputError as error:
+            raise InputError(
+                f"{error}\n`evaluate` needs T and Y, or --truth. To score X alone, use `predict`."
+            ) from None
+        return None
+    if matched:
+        raise InputError("--matched is a stand-in for true effects. Give --truth or --matched, not both.")
+    if len(trained.arms) > 2:
+        raise InputError(f"--truth is for two arms, and the model has {len(trained.arms)}. Leave it out.")
+    return Truth(source, table, trained.roles.id, csv)

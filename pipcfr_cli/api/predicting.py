@@ -1,0 +1,136 @@
+"""Score a table that holds X."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from pipcfr_cli import files
+from pipcfr_cli.api.common import paths_among
+from pipcfr_cli.model import Location, Model, load, read_card
+from pipcfr_cli.policy import Policy, Recommender
+from pipcfr_cli.predictions import Layout, Receipt
+from pipcfr_cli.progress import Progress, silent
+from pipcfr_cli.spill import Spill
+from pipcfr_cli.tables import CsvOptions, Source, check_format, open_table, write_table
+
+MOST_REASONS = 5  # for caution, that get a warning each
+
+
+def predict(
+    data: Source,
+    model: Model | Location,
+    *,
+    keep: Sequence[str] = (),
+    policy: Policy | None = None,
+    device: str = "auto",
+    csv: CsvOptions | None = None,
+) -> pl.DataFrame:
+    """One row of predictions for each row of `data`. For a table too long to hold, use `write_predictions`."""
+    request = Request(data, model, keep, policy, device, csv)
+    frame = pl.concat(request.frames())
+    for warning in request.receipt.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return frame
+
+
+def write_predictions(
+    data: Source,
+    model: Model | Location,
+    out: Location | None = None,
+    *,
+    keep: Sequence[str] = (),
+    policy: Policy | None = None,
+    device: str = "auto",
+    scratch: Path | None = None,
+    csv: CsvOptions | None = None,
+    progress: Progress = silent,
+) -> Receipt:
+    """Stream the predictions to `out`: by default predictions.csv or predictions.parquet, as `data` is."""
+    request = Request(data, model, keep, policy, device, csv)
+    out = Path(out or ("predictions.csv" if request.table.is_csv else "predictions.parquet"))
+    check_format(out)
+    if str(out) != "-":
+        files.check_outputs([out], [*request.table.paths, *paths_among(model)])
+    with write_table(out) as write, closing(request.frames(scratch, progress)) as frames:
+        for frame in frames:
+            write(frame)
+    return request.receipt.model_copy(update={"out": out})
+
+
+class Request:
+    """A table to score, checked against the model. The receipt is complete once the frames have been read."""
+
+    def __init__(
+        self,
+        data: Source,
+        model: Model | Location,
+        keep: Sequence[str],
+        policy: Policy | None,
+        device: str,
+        csv: CsvOptions | None,
+    ) -> None:
+        self.model, self.policy, self.device = model, policy, device
+        self.study, self.receipt = read_card(model).study, Receipt()
+        identity = [self.study.roles.id] if self.study.roles.id else []
+        keep = [keep] if isinstance(keep, str) else keep
+        self.table = open_table(data, [*self.study.x.sources, *identity, *keep], csv)
+        header = self.table.header
+        header.require(self.study.x.sources)
+        wanted = [*(name for name in identity if name in header), *keep]
+        self.carried = list(dict.fromkeys(name for pattern in wanted for name in header.match(pattern)))
+        self.layout = Layout(self.study.arms)
+        self.layout.check(self.carried)
+        if policy:
+            policy.costs(self.study.arms)
+
+    def frames(self, scratch: Path | None = None, progress: Progress = silent) -> Iterator[pl.DataFrame]:
+        frames = self._scored(progress)
+        if self.policy is None:
+            yield from frames
+        elif self.policy.budget is None:
+            yield from self._recommended(frames, Recommender(self.policy, self.study.arms, list))
+        else:  # no row can be decided until all are scored
+            row_bytes = 8 * len(self.layout.columns) + 16 * (len(self.carried) + 1)
+            with files.scratch(scratch, row_bytes * (self.table.rows or 0)) as folder:
+                spill = Spill(folder, "predictions")
+                for frame in frames:
+                    spill.add(frame)
+                recommender = Recommender(self.policy, self.study.arms, lambda: map(self._effects, spill.frames()))
+                yield from self._recommended(spill.frames(), recommender)
+
+    def _scored(self, progress: Progress) -> Iterator[pl.DataFrame]:
+        from pipcfr_cli.rows.team import choose_device
+        from pipcfr_cli.scoring import Predictor
+
+        predictor, encoder = Predictor(load(self.model), choose_device(self.device)), self.study.x
+        batches = self.table.batches([*encoder.sources, *self.carried], encoder.width, keep_gaps=not self.carried)
+        for frame in predictor.frames(batches, self.carried):
+            self.receipt.rows += len(frame)
+            progress("Scoring", self.receipt.rows, self.table.rows)
+            yield frame
+        self.receipt.cautions = predictor.cautions
+        self.receipt.warnings += [*self.table.notes, *about_cautions(predictor.cautions, self.receipt.rows)]
+
+    def _effects(self, frame: pl.DataFrame) -> np.ndarray:
+        return frame[self.layout.effects].to_numpy()
+
+    def _recommended(self, frames: Iterable[pl.DataFrame], recommender: Recommender) -> Iterator[pl.DataFrame]:
+        arms, counts = pl.Series("recommended", self.study.arms), np.zeros(len(self.study.arms), np.int64)
+        for frame in frames:
+            chosen = recommender.recommend(self._effects(frame))
+            counts += np.bincount(chosen, minlength=len(arms))
+            yield frame.with_columns(arms.gather(chosen))
+        self.receipt.recommended = dict(zip(arms, counts.tolist(), strict=True))
+
+
+def about_cautions(cautions: dict[str, int], rows: int) -> list[str]:
+    """A sentence for each of the commonest reasons."""
+    ranked = sorted(cautions, key=lambda reason: -cautions[reason])
+    lines = [f"Caution for {cautions[reason]:,} of {rows:,} rows: {reason}." for reason in ranked[:MOST_REASONS]]
+    if rest := ranked[MOST_REASONS:]:
+        lines.append(f"There are {len(rest):,} rarer reasons for caution; `predict --json` counts them all.")
+    return lines

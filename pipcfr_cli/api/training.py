@@ -1,0 +1,63 @@
+"""Learn a model from a table."""
+
+from pathlib import Path
+from typing import Any
+
+from pipcfr_cli import files
+from pipcfr_cli.api import leads
+from pipcfr_cli.api.common import Outputs, make_settings, paths_among
+from pipcfr_cli.encoding import survey
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.model import Location, Model
+from pipcfr_cli.predictions import Layout
+from pipcfr_cli.progress import Progress, silent
+from pipcfr_cli.roles import RolesLike, load_roles
+from pipcfr_cli.settings import CATALOGUE, FOLDS, Settings
+from pipcfr_cli.tables import CsvOptions, Source, open_table
+
+
+def train(
+    data: Source,
+    roles: RolesLike,
+    out: Location | None = None,
+    *,
+    report: Location | None = None,
+    scores: Location | None = None,
+    resume: bool = False,
+    device: str = "auto",
+    scratch: Path | None = None,
+    csv: CsvOptions | None = None,
+    progress: Progress = silent,
+    **settings: Any,
+) -> Model:
+    """Train, judge the result on rows that each fold did not see, and save the model if `out` is given.
+
+    `settings` are those of `Settings`, such as `method` and `seed`. The checkpoint is kept beside `out`.
+    """
+    chosen = _settings(settings, scores is not None)
+    outputs = Outputs(*(None if path is None else Path(path) for path in (out, report, scores)))
+    if resume and not outputs.checkpoint:
+        raise InputError("Only a run that saves its model to a file can be resumed. Give it `out`.")
+    named = load_roles(roles)
+    table = open_table(data, named.columns, csv)
+    if leads():
+        outputs.check([*table.paths, *paths_among(roles)])
+    with files.scratch(scratch, 0):  # so that a wrong folder is refused before the table is read
+        study = survey(table, named, progress)
+    Layout(study.arms).check([study.roles.id] if study.roles.id else [])
+
+    from pipcfr_cli.api.fitting import run
+
+    return run(table, study, chosen, outputs, resume, device, scratch, progress)
+
+
+def _settings(given: dict[str, Any], with_scores: bool) -> Settings:
+    settings = make_settings(**given)
+    entry = CATALOGUE[settings.method]
+    if not entry.saves:
+        raise InputError(f"The method {settings.method} cannot be saved. Use it in `pipcfr compare` or `benchmark`.")
+    if not with_scores or "members" not in entry.takes:
+        return settings
+    if (settings.members or FOLDS) < FOLDS:
+        raise InputError(f"--scores needs a member that leaves out each fold. Use --members {FOLDS} or more.")
+    return settings.model_copy(update={"members": settings.members or FOLDS})

@@ -1,0 +1,132 @@
+"""The researcher's commands: `simulate`, `benchmark` and `compare`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from pipcfr_cli.cli import options
+from pipcfr_cli.cli.console import print_json, print_table, say, showing_progress, warn
+from pipcfr_cli.cli.options import MACHINE
+from pipcfr_cli.experiments.plans import EXPERIMENTS, MEASURES, Name
+
+USUAL_METHODS = ["pipcfr", "pipcfr-paper", "tarnet"]
+
+Simulator = Literal["campaign", "example", "ihdp", "news", "synthetic"]
+Rows = Annotated[int | None, Option(metavar="N", min=10, help="In all; a fifth are kept for testing.")]
+
+
+def simulate(
+    name: Annotated[Simulator, Argument(metavar="NAME", help="The study.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="The study's name by default.")] = None,
+    rows: Rows = None,
+    seed: options.Seed = 0,
+    noise: Annotated[float, Option(metavar="SCALE", help="Of the exogenous noise in S.")] = 1.0,
+    length: Annotated[int, Option(metavar="K", min=1, max=500, help="Steps in S (ihdp, news, synthetic).")] = 60,
+    source: Annotated[Path | None, Option(metavar="FILE", help="Your copy of IHDP, or of NEWS word counts.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a study whose true effects are known."""
+    from pipcfr_cli.simulate import Design, write_simulation
+
+    with showing_progress() as progress:
+        paths, notes = write_simulation(name, Design(rows, noise, length, source), seed, out or Path(name), progress)
+    for note in notes:
+        warn(note)
+    if as_json:
+        print_json({"files": [str(path) for path in paths], "warnings": notes})
+    else:
+        say(f"Wrote {', '.join(path.name for path in paths)} in {paths[0].parent}.")
+
+
+def benchmark(
+    name: Annotated[Name, Argument(metavar="NAME", help="The experiment.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Runs that are already there are kept.")] = Path("benchmark"),
+    runs: Annotated[int | None, Option(metavar="N", min=1, help="Draws of each study: 10, or 3 in a sweep.")] = None,
+    method: Annotated[list[str] | None, Option(metavar="NAME", help="Run only this one; may be repeated.")] = None,
+    ihdp: Annotated[Path | None, Option(metavar="FILE", help="Your copy of IHDP.")] = None,
+    news: Annotated[Path | None, Option(metavar="FILE", help="Your copy of the NEWS word counts.")] = None,
+    rows: Rows = None,
+    as_json: options.Json = False,
+    epochs: options.Epochs = None,
+    jobs: Annotated[int, Option(metavar="N", min=1, help="Draws to run at once.", rich_help_panel=MACHINE)] = 1,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    scratch: options.Scratch = None,
+) -> None:
+    """Rerun one of the paper's experiments."""
+    if jobs > 1 and not threads:
+        options.limit_threads(max((os.cpu_count() or 1) // jobs, 1))
+    from pipcfr_cli.experiments.benchmark import Benchmark
+    from pipcfr_cli.experiments.drawing import draw, grouped
+
+    experiment, sources = EXPERIMENTS[name], {"ihdp": ihdp, "news": news}
+    plan = Benchmark(name, out, runs or experiment.runs, sources, rows, epochs)
+    for study, source in sources.items():
+        if not source and any(cell.study == study for cell in experiment.cells):
+            warn(f"The {study} study uses simulated stand-ins. Give the public data with --{study}.")
+    with showing_progress() as progress:
+        plan.run(method or [], jobs, device, scratch, progress)
+    figures = plan.figures()
+    draw(experiment, figures, out / f"{name}.png")
+    if as_json:
+        print_json({"benchmark": name, "runs": plan.runs, "figures": [figure.model_dump() for figure in figures]})
+        return
+    for measure, table in grouped(figures, lambda figure: figure.measure).items():
+        columns = list(grouped(table, lambda figure: figure.column))
+        lines = [[experiment.sweep or "", *columns]]
+        for row, line in grouped(table, lambda figure: figure.row).items():
+            cells = {figure.column: figure.describe(plan.runs) for figure in line}
+            lines.append([row, *(cells.get(column, "") for column in columns)])
+        say(MEASURES[measure], "bold")
+        print_table(lines)
+        say()
+    say(f"Means ± standard errors over {plan.runs} runs. * is the lowest in its column, or within noise of that.")
+    say(f"Wrote {out / 'results.jsonl'} and {out / name}.png.")
+
+
+def compare(
+    data: options.Data,
+    schema: options.Schema,
+    method: Annotated[
+        list[str] | None, Option(metavar="NAME", help=f"Once for each; by default {', '.join(USUAL_METHODS)}.")
+    ] = None,
+    matched: options.Matched = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+    epochs: options.Epochs = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    scratch: options.Scratch = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    dates: options.Dates = None,
+) -> None:
+    """Rank methods on your own table, by rows that none of them saw."""
+    from pipcfr_cli.experiments.compare import compare
+    from pipcfr_cli.tables import CsvOptions
+
+    with showing_progress() as progress:
+        result = compare(
+            data,
+            schema,
+            method or USUAL_METHODS,
+            matched=matched,
+            seed=seed,
+            epochs=epochs,
+            device=device,
+            scratch=scratch,
+            csv=CsvOptions(separator, decimal, encoding, dates),
+            progress=progress,
+        )
+    for warning in result.warnings:
+        warn(warning)
+    if as_json:
+        print_json(result.model_dump(exclude_none=True))
+        return
+    say(f"Each was judged on the same {result.held_out_rows:,} of {result.rows:,} rows, and trained on the rest.")
+    print_table(result.table())
+    for sentence in result.conclusions():
+        say(sentence)

@@ -1,0 +1,87 @@
+"""`pipcfr train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from pipcfr_cli.api import leads
+from pipcfr_cli.cli import options
+from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
+from pipcfr_cli.cli.options import TUNING
+from pipcfr_cli.progress import silent
+from pipcfr_cli.settings import CATALOGUE, Ipm, Teacher
+
+METHODS = ", ".join(method for method, entry in CATALOGUE.items() if entry.saves)
+
+
+def train(
+    data: options.Data,
+    schema: options.Schema,
+    out: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")] = options.MODEL_FILE,
+    report: options.Report = None,
+    scores: Annotated[Path | None, Option(metavar="FILE", help="Also write out-of-fold predictions.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Carry on from a broken run's checkpoint.")] = False,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+    method: Annotated[str, Option(metavar="NAME", help=f"{METHODS}.", rich_help_panel=TUNING)] = "pipcfr",
+    epochs: options.Epochs = None,
+    patience: Annotated[
+        int | None,
+        Option(metavar="N", help="Passes with no gain before stopping; 0 never stops.", rich_help_panel=TUNING),
+    ] = None,
+    batch_size: Annotated[int | None, Option(metavar="N", help="Rows in a step.", rich_help_panel=TUNING)] = None,
+    members: Annotated[int | None, Option(metavar="N", help="Networks to average.", rich_help_panel=TUNING)] = None,
+    teacher: Annotated[Teacher | None, Option(help="For pipcfr-paper.", rich_help_panel=TUNING)] = None,
+    ipm: Annotated[Ipm | None, Option(help="The distance between arms.", rich_help_panel=TUNING)] = None,
+    kl_weight: Annotated[float | None, Option(metavar="W", help="For pipcfr-paper.", rich_help_panel=TUNING)] = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    scratch: options.Scratch = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    dates: options.Dates = None,
+) -> None:
+    """Learn who benefits, and say whether to believe it."""
+    from pipcfr_cli import CsvOptions, train
+    from pipcfr_cli.api.common import Outputs
+    from pipcfr_cli.cli.summary import print_summary
+
+    checkpoint = Outputs(out).checkpoint
+    if resume and checkpoint and leads() and not checkpoint.exists():
+        warn(f"There is no checkpoint {checkpoint}, so training starts afresh.")
+    try:
+        with showing_progress() as progress:
+            model = train(
+                data,
+                schema,
+                out,
+                report=report,
+                scores=scores,
+                resume=resume,
+                device=device,
+                scratch=scratch,
+                csv=CsvOptions(separator, decimal, encoding, dates),
+                progress=progress if leads() else silent,
+                method=method,
+                seed=seed,
+                epochs=epochs,
+                patience=patience,
+                members=members,
+                batch_size=batch_size,
+                teacher=teacher,
+                ipm=ipm,
+                kl_weight=kl_weight,
+            )
+    except KeyboardInterrupt:
+        if checkpoint and leads() and checkpoint.exists():
+            warn(f"Training was stopped. To carry on from {checkpoint}, run the same command with --resume.")
+        raise
+    if not leads():
+        return
+    if as_json:
+        print_json(model.summary.to_json())
+    else:
+        print_summary(model.summary)
+        say(f"\nWrote {', '.join(str(path) for path in (out, scores, report) if path)}.")

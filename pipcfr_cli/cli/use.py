@@ -1,0 +1,129 @@
+"""The commands that use a saved model: `predict`, `evaluate` and `inspect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pipcfr_cli.cli import options
+from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.names import listing
+
+
+def predict(
+    data: options.Data,
+    model: options.ModelFile = options.MODEL_FILE,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="predictions.csv or .parquet, as DATA is; - is standard output.")
+    ] = None,
+    keep: Annotated[list[str] | None, Option(metavar="COL", help="A column to copy over; may be repeated.")] = None,
+    as_json: options.Json = False,
+    value: options.Value = None,
+    cost: options.Cost = None,
+    budget: options.Budget = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    scratch: options.Scratch = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    dates: options.Dates = None,
+) -> None:
+    """Estimate each row's effect from X alone, and say whom to treat."""
+    from pipcfr_cli import CsvOptions, write_predictions
+
+    piped = str(out) == "-"
+    if piped and as_json:
+        raise InputError("--out - and --json would both use standard output. Leave one out.")
+    with showing_progress() as progress:
+        receipt = write_predictions(
+            data,
+            model,
+            out,
+            keep=keep or [],
+            policy=options.read_policy(value, cost, budget),
+            device=device,
+            scratch=scratch,
+            csv=CsvOptions(separator, decimal, encoding, dates),
+            progress=progress,
+        )
+    for warning in receipt.warnings:
+        warn(warning)
+    if as_json:
+        print_json(receipt.model_dump(mode="json", exclude_none=True))
+    elif not piped:
+        say(f"Wrote predictions for {receipt.rows:,} rows to {receipt.out}.")
+        if receipt.recommended:
+            say("Recommended: " + ", ".join(f"{arm} for {rows:,}" for arm, rows in receipt.recommended.items()) + ".")
+
+
+def evaluate(
+    data: options.Data,
+    model: options.ModelFile = options.MODEL_FILE,
+    truth: Annotated[
+        str | None, Option(metavar="FILE|COL", help="True effects: a column of DATA, or a file with tau.")
+    ] = None,
+    matched: options.Matched = None,
+    by: Annotated[str | None, Option(metavar="COL", help="Also give the effect in each of its groups.")] = None,
+    report: options.Report = None,
+    as_json: options.Json = False,
+    value: options.Value = None,
+    cost: options.Cost = None,
+    budget: options.Budget = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    scratch: options.Scratch = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    dates: options.Dates = None,
+) -> None:
+    """Judge a model on new rows that have T and Y, or true effects."""
+    from pipcfr_cli import CsvOptions, evaluate
+    from pipcfr_cli.cli.summary import print_summary
+
+    with showing_progress() as progress:
+        result = evaluate(
+            data,
+            model,
+            truth=truth,
+            matched=matched,
+            by=by,
+            policy=options.read_policy(value, cost, budget),
+            report=report,
+            device=device,
+            scratch=scratch,
+            csv=CsvOptions(separator, decimal, encoding, dates),
+            progress=progress,
+        )
+    if as_json:
+        print_json(result.to_json())
+    else:
+        print_summary(result)
+        if report:
+            say(f"\nWrote {report}.")
+
+
+def inspect(
+    model: Annotated[Path, Argument(metavar="[MODEL]", help="A model from `pipcfr train`.")] = options.MODEL_FILE,
+    as_json: options.Json = False,
+) -> None:
+    """Show a model's roles, settings and summary of training."""
+    from pipcfr_cli.cli.summary import print_summary
+    from pipcfr_cli.model import FORMAT, read_card
+
+    card = read_card(model)
+    roles = card.study.roles.model_dump(exclude_none=True) | {"control": card.study.arms[0]}
+    settings = card.settings.model_dump(exclude_none=True)
+    if as_json:
+        about = {"format": FORMAT.version, "version": card.version, "settings": settings, "roles": roles}
+        print_json(about | {"summary": card.summary.to_json()})
+        return
+    say(f"{model}: format {FORMAT.version}, written by pipcfr {card.version}", "bold")
+    say("  " + " ".join(f"--{name.replace('_', '-')} {value}" for name, value in settings.items()))
+    for role, columns in roles.items():
+        if columns:
+            say(f"  {role}: {listing(columns, most=30) if isinstance(columns, list) else repr(columns)}")
+    say()
+    print_summary(card.summary)

@@ -1,0 +1,40 @@
+"""Rank methods on the user's table, with no truth: all train on the same rows, and are judged on the rest."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipcfr_cli.api.common import make_settings
+from pipcfr_cli.encoding import survey
+from pipcfr_cli.evaluation.result import Matching
+from pipcfr_cli.experiments.standings import Comparison
+from pipcfr_cli.progress import Progress, silent
+from pipcfr_cli.roles import RolesLike, load_roles
+from pipcfr_cli.settings import CATALOGUE
+from pipcfr_cli.tables import CsvOptions, Source, open_table
+
+
+def compare(
+    data: Source,
+    roles: RolesLike,
+    methods: Sequence[str],
+    *,
+    matched: Matching | None = None,
+    seed: int = 0,
+    epochs: int | None = None,
+    device: str = "auto",
+    scratch: Path | None = None,
+    csv: CsvOptions | None = None,
+    progress: Progress = silent,
+) -> Comparison:
+    """`epochs` caps those of the methods that have epochs."""
+    entrants = []
+    for method in dict.fromkeys(methods):
+        takes = CATALOGUE[make_settings(method=method).method].takes
+        entrants.append(make_settings(method=method, seed=seed, epochs=epochs if "epochs" in takes else None))
+    named = load_roles(roles)
+    table = open_table(data, named.columns, csv)
+    study = survey(table, named, progress)
+
+    from pipcfr_cli.experiments.contest import hold_contest
+
+    return hold_contest(table, study, entrants, matched, device, scratch, progress)

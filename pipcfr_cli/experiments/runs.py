@@ -1,0 +1,76 @@
+"""Train methods on one draw of a study and measure them. The truth is read only after a method is fitted."""
+
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+
+from pipcfr_cli import methods
+from pipcfr_cli.api.common import encode_batch, stored
+from pipcfr_cli.encoding import Study, survey
+from pipcfr_cli.experiments.ledger import Result, Run
+from pipcfr_cli.experiments.plans import REGRESSIONS
+from pipcfr_cli.methods.paper import TaughtFit
+from pipcfr_cli.roles import load_roles
+from pipcfr_cli.rows import Rows, Store
+from pipcfr_cli.rows.team import Team, choose_device
+from pipcfr_cli.settings import Settings
+from pipcfr_cli.simulate import held_back, simulate
+from pipcfr_cli.tables import open_table
+from pipcfr_cli.training.job import Job
+
+Outcomes = tuple[np.ndarray, np.ndarray]  # [rows, 2] each: predicted from X, and as imputed for the counterfactual
+
+
+def run_draw(runs: Sequence[Run], device: str, scratch: Path | None) -> Iterator[Result]:
+    """The runs are of one draw, which is simulated and encoded once for all of them."""
+    draw = runs[0]
+    simulation = simulate(draw.study, draw.design, draw.seed)
+    frame = pl.concat(simulation.parts)
+    tested = held_back(frame)
+    table = open_table(frame.filter(~tested))
+    study = survey(table, load_roles(simulation.roles))
+    with stored(table, study, Team(choose_device(device)), scratch, draw.seed) as store:
+        batches = open_table(frame).batches(study.roles.columns)
+        rows = Rows.concatenate([store.as_rows(encode_batch(batch, study)[1]) for batch in batches])
+        for run in runs:
+            start = time.perf_counter()
+            if run.method in REGRESSIONS:
+                outcomes = _regress(frame, ~tested, ["x", *REGRESSIONS[run.method]])
+            else:
+                outcomes = _fit(run, store, study, rows)
+            yield Result(**dict(run), measures=_measure(frame, tested, *outcomes), seconds=time.perf_counter() - start)
+
+
+def _fit(run: Run, store: Store, study: Study, rows: Rows) -> Outcomes:
+    settings = Settings.model_validate({"method": run.method, "seed": run.seed, **run.settings})
+    fit = methods.fit(Job(store, study.outcome, settings))
+    rows = rows.apply(lambda field: field.to(store.team.device))
+    rows.x, rows.s = rows.x.float(), rows.s.float()
+    with torch.no_grad():
+        predicted = fit.estimator.predict(rows.x).outcomes
+        imputed = fit.impute(rows) if isinstance(fit, TaughtFit) else predicted
+    predicted, imputed = study.outcome.mean + study.outcome.scale * torch.stack([predicted, imputed]).double().cpu()
+    return predicted.numpy(), imputed.numpy()
+
+
+def _regress(frame: pl.DataFrame, trained: np.ndarray, columns: list[str]) -> Outcomes:
+    """Example 1: least squares on T and these columns, then T is switched and the columns are held as they are."""
+    design = np.column_stack([frame["t"], np.ones(len(frame)), frame[columns].to_numpy()])
+    slopes = np.linalg.lstsq(design[trained], frame["y"].to_numpy()[trained])[0]
+    outcomes = (design[:, 1:] @ slopes[1:])[:, None] + [0, slopes[0]]
+    return outcomes, outcomes
+
+
+def _measure(frame: pl.DataFrame, tested: np.ndarray, predicted: np.ndarray, imputed: np.ndarray) -> dict[str, float]:
+    squares = (predicted[:, 1] - predicted[:, 0] - (frame["mu1"] - frame["mu0"]).to_numpy()) ** 2
+    measures = {"pehe_in": np.sqrt(squares[~tested].mean()), "pehe_out": np.sqrt(squares[tested].mean())}
+    if "counterfactual" in frame:
+        t = frame["t"].to_numpy()
+        error = imputed[np.arange(len(t)), 1 - t] - frame["counterfactual"].to_numpy()
+        signed = (error * (2 * t - 1))[tested]
+        measures |= {"bias": signed.mean(), "variance": signed.var()}
+    return {name: float(value) for name, value in measures.items()}

@@ -1,0 +1,89 @@
+"""A trained model and its file. It holds what scoring needs, and nothing of S and no rows."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ValidationError
+
+from pipcfr_cli import __version__
+from pipcfr_cli.encoding import Study
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.evaluation.result import Evaluation
+from pipcfr_cli.settings import Settings
+from pipcfr_cli.tensorfile import Format
+
+if TYPE_CHECKING:
+    import torch
+
+    from pipcfr_cli.training.checkpoint import State
+
+FORMAT = Format("model", version=1, remedy="Check --model, or make the model again with `pipcfr train`.")
+
+Location = str | os.PathLike[str]
+
+
+class Card(BaseModel):
+    """Everything in a model file but its tensors."""
+
+    version: str = __version__  # of the package that trained it
+    settings: Settings
+    study: Study  # the roles, the arms, Y's unit and the encoder of X
+    summary: Evaluation
+
+
+@dataclass(repr=False)
+class Model:
+    card: Card
+    tensors: State  # on the CPU, each named "part/name"
+    path: Path | None = None  # the file that it was read from
+
+    @classmethod
+    def of(cls, card: Card, **parts: State) -> Model:
+        return cls(card, {f"{part}/{name}": state[name].cpu() for part, state in parts.items() for name in state})
+
+    @property
+    def summary(self) -> Evaluation:
+        """What training found, from rows that each fold did not see."""
+        return self.card.summary
+
+    def part(self, part: str, device: torch.device) -> State:
+        named = ((key.split("/", 1), tensor) for key, tensor in self.tensors.items())
+        return {name: tensor.to(device) for (owner, name), tensor in named if owner == part}
+
+    def save(self, path: Location) -> None:
+        FORMAT.write(Path(path), self.card.model_dump(mode="json"), self.tensors)
+
+    def __repr__(self) -> str:
+        roles = self.card.study.roles
+        return f"<{self.card.settings.method} model of the effect of {roles.T!r} on {roles.Y!r}>"
+
+
+def load(model: Model | Location) -> Model:
+    """The model in a file, whatever device trained it."""
+    if isinstance(model, Model):
+        return model
+    path = _existing(model)
+    header, tensors = FORMAT.read(path)
+    return Model(_card(header, path), tensors, path)
+
+
+def read_card(model: Model | Location) -> Card:
+    """A model's card, without importing torch."""
+    return model.card if isinstance(model, Model) else _card(FORMAT.header(_existing(model)), Path(model))
+
+
+def _existing(location: Location) -> Path:
+    if not Path(location).is_file():
+        raise InputError(f"There is no model file {location}. {FORMAT.remedy}")
+    return Path(location)
+
+
+def _card(header: dict[str, Any], path: Path) -> Card:
+    try:
+        return Card.model_validate(header)
+    except ValidationError as error:
+        raise InputError(f"{path} was written by another version of pipcfr. {FORMAT.remedy}") from error
