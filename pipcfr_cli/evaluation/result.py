@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Verdict = Literal["varies", "average-only", "undetected"]
+Matching = Literal["knn", "psm"]
 
 
 class Finding(BaseModel):
@@ -27,8 +28,10 @@ class Level(Finding):
     """The rows of one arm."""
 
     rows: int
-    raw_mean: float  # of the outcomes seen
-    mean: Interval  # had every row been in this arm
+    outcomes: int  # rows whose outcome is known
+    clusters: int = Field(default=0, exclude=True)  # with an outcome, counted up to a few thousand
+    raw_mean: float | None = None  # of those outcomes
+    mean: Interval | None = None  # had every row been in this arm
 
 
 class Group(Finding):
@@ -40,14 +43,20 @@ class Group(Finding):
     observed: Interval | None = None
 
 
+class Point(Finding):
+    """A mean among the rows at one value of a column."""
+
+    value: str  # a label, or the middle of a range
+    mean: float
+    on_scale: bool  # whether it is a range, and so has neighbours
+
+
 class Driver(Finding):
     """A column along which the predicted effect changes."""
 
     column: str
     share: float  # of the variance of predicted effects that this column alone accounts for
-    values: list[str]  # for a number, the middle of each range, rising
-    effects: list[float]  # the mean predicted effect at each value
-    ordered: bool  # whether the values lie on a scale
+    effects: list[Point] = Field(default=[], exclude=True)
 
 
 class Histogram(Finding):
@@ -61,10 +70,16 @@ class Overlap(Finding):
     poor_share: float  # of rows that almost never get one of the two
     poor_where: str | None = None  # the kind of row that they mostly are
     ate_elsewhere: Interval | None = None  # among the other rows
-    least_balanced: str | None = None  # the column that differs most between the two after weighting
-    imbalance_before: float = 0.0  # the largest standardised difference of any column
-    imbalance_after: float = 0.0
     chances: list[Histogram] = Field(default=[], exclude=True)  # of this arm: among the control's rows, then its own
+
+
+class Balance(Finding):
+    """The largest standardised difference of any X column between an arm and the control."""
+
+    before: float
+    after: float  # weighting by the inverse chance of each row's arm
+    column: str  # the one that differs most after weighting
+    by_chance: float  # what sampling alone seldom exceeds
 
 
 class Arm(Finding):
@@ -81,6 +96,7 @@ class Arm(Finding):
     subgroups: list[Group] | None = None
     drivers: list[Driver] | None = None
     overlap: Overlap | None = None
+    balance: Balance | None = None
     pehe: float | None = None
     ate_error: float | None = None
     coverage: float | None = None
@@ -93,9 +109,9 @@ class PolicyValue(Finding):
     """What following `recommended` earns for each row of the table, net of costs, over three other plans."""
 
     shares: dict[str, float]  # of rows given each arm but the control
-    over_none: Interval
-    over_all: dict[str, Interval]  # over giving every row that arm
-    over_random: Interval  # over giving the same shares at random
+    over_none: Interval | None = None
+    over_all: dict[str, Interval | None]  # over giving every row that arm
+    over_random: Interval | None = None  # over giving the same shares at random
 
 
 class NamedResponse(Finding):
@@ -128,7 +144,7 @@ class Evaluation(Finding):
     rows_without_outcome: int = 0
     levels: dict[str, Level] = {}  # every arm, the control first; empty where the table lacks T or Y
     by: str | None = None
-    matched: Literal["knn", "psm"] | None = None
+    matched: Matching | None = None
     policy: PolicyValue | None = None
     training: Training | None = None
     warnings: list[str] = []

@@ -1,0 +1,30 @@
+"""The few lines that end `train` and `evaluate`."""
+
+from pipcfr_cli.cli.console import print_table, say, warn
+from pipcfr_cli.evaluation import wording
+from pipcfr_cli.evaluation.result import Evaluation
+
+VERDICT_STYLES = {"varies": "bold green", "average-only": "bold cyan", "undetected": "bold yellow", None: "bold"}
+
+
+def print_summary(result: Evaluation) -> None:
+    say(wording.about_rows(result))
+    if result.levels:
+        print_table(wording.levels_table(result))
+    for label, arm in result.arms.items():
+        verdict = f"{arm.verdict}. " if arm.verdict else ""
+        say()
+        say(
+            f"{wording.comparison(result, label)}: {verdict}{wording.HEADLINES[arm.verdict]}.",
+            VERDICT_STYLES[arm.verdict],
+        )
+        for sentence in wording.about_arm(result, arm):
+            say(f"  {sentence}")
+        if result.by and arm.subgroups:
+            print_table(wording.groups_table(result.by, arm.subgroups))
+    for paragraph in (wording.about_policy(result), wording.about_training(result.training)):
+        if paragraph:
+            say()
+            say("\n  ".join(paragraph))
+    for warning in result.warnings:
+        warn(warning)

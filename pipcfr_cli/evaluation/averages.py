@@ -1,0 +1,106 @@
+"""Mean outcomes and average effects: over the table, where the arms overlap, and by subgroup."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipcfr_cli.evaluation.overlap import poor_overlap
+from pipcfr_cli.evaluation.result import Group, Interval, Level
+from pipcfr_cli.evaluation.scored import Scored
+from pipcfr_cli.evaluation.tally import Tally
+from pipcfr_cli.rows import Team
+
+SUBGROUP_OUTCOMES = 5  # the fewest in each arm for a subgroup to get an observed effect
+
+
+class Mean:
+    """One arm's mean outcome."""
+
+    def __init__(self, arm: int) -> None:
+        self.arm, self._tally = arm, Tally()
+
+    def add(self, rows: Scored) -> None:
+        seen = (rows.arm == self.arm) & rows.observed
+        self._tally.add(
+            rows.cluster,
+            weight=rows.weight,
+            score=rows.weight * rows.robust[:, self.arm],
+            rows=rows.arm == self.arm,
+            chance=rows.weight * rows.propensity[:, self.arm],
+            assigned=rows.weight * (rows.arm == self.arm),
+            seen=seen,
+            seen_weight=rows.weight * seen,
+            y=rows.weight * seen * rows.y,
+        )
+
+    def pool(self, team: Team) -> None:
+        self._tally.pool(team)
+
+    def level(self) -> Level:
+        tally, seen_weight = self._tally, self._tally.total("seen_weight")
+        return Level(
+            rows=round(tally.total("rows")),
+            outcomes=round(tally.total("seen")),
+            clusters=np.count_nonzero(tally.by_cluster("seen_weight")),
+            raw_mean=tally.total("y") / seen_weight if seen_weight else None,
+            mean=tally.mean("score"),
+        )
+
+    def surplus(self) -> Interval | None:
+        """The arm's share of rows, less the share that the propensities foretell."""
+        return self._tally.jackknife(lambda mean: mean["assigned"] - mean["chance"])
+
+
+class Average:
+    """One arm's average effect."""
+
+    def __init__(self, arm: int, shares: np.ndarray, subgroups: Sequence[str]) -> None:
+        """`shares` are each arm's share of rows. A row's subgroup is `subgroups[extra[0]]`."""
+        self.arm, self._shares, self._labels = arm, shares, subgroups
+        self._by_overlap, self._by_subgroup = Tally(2), Tally(len(subgroups))
+
+    def add(self, rows: Scored) -> None:
+        weight, score = rows.weight, rows.weight * rows.score(self.arm)
+        poor = poor_overlap(rows.propensity, self._shares)[:, [0, self.arm]].any(1)
+        self._by_overlap.add(rows.cluster, poor, weight=weight, score=score, control=weight * rows.robust[:, 0])
+        if self._labels:
+            self._by_subgroup.add(
+                rows.cluster,
+                rows.extra[:, 0].astype(int),
+                weight=weight,
+                score=score,
+                rows=np.ones_like(weight),
+                controls=rows.observed & (rows.arm == 0),
+                treated=rows.observed & (rows.arm == self.arm),
+                predicted=weight * rows.predicted,
+                effect=weight * np.nan_to_num(rows.effects[:, self.arm - 1]),
+            )
+
+    def pool(self, team: Team) -> None:
+        self._by_overlap.pool(team)
+        self._by_subgroup.pool(team)
+
+    def effect(self) -> Interval | None:
+        return self._by_overlap.mean("score")
+
+    def effect_with_overlap(self) -> Interval | None:
+        return self._by_overlap.mean("score", 0)
+
+    def poor_share(self) -> float:
+        return self._by_overlap.total("weight", 1) / self._by_overlap.total("weight")
+
+    def lift(self) -> Interval | None:
+        control = self._by_overlap.mean("control")
+        if control is None or control.low <= 0:
+            return None
+        return self._by_overlap.jackknife(lambda mean: mean["score"] / mean["control"])
+
+    def subgroups(self) -> list[Group]:
+        tally, groups = self._by_subgroup, []
+        for code, label in enumerate(self._labels):
+            rows, predicted = round(tally.total("rows", code)), tally.total("predicted", code)
+            compared = min(tally.total("controls", code), tally.total("treated", code)) >= SUBGROUP_OUTCOMES
+            effect = tally.total("effect", code) / predicted if predicted else None
+            observed = tally.mean("score", code) if compared else None
+            groups.append(Group(label=label, rows=rows, predicted=effect, observed=observed))
+        return [group for group in groups if group.rows]

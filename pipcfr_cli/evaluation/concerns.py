@@ -1,0 +1,66 @@
+"""What should worry the user, in sentences."""
+
+from collections.abc import Iterator, Sequence
+
+from pipcfr_cli.evaluation.result import Arm, Evaluation, Interval, Level
+from pipcfr_cli.evaluation.wording import comparison, count, percent, span
+
+FEW_OUTCOMES = 30
+FEW_CLUSTERS = 10
+POOR_SHARE = 0.02  # of rows with poor overlap
+IMBALANCE = 0.1  # the usual limit for a standardised difference
+
+
+def about_giveaways(of_treatment: Sequence[str], of_outcome: Sequence[str]) -> Iterator[str]:
+    for column in of_treatment:
+        yield (
+            f"The X column '{column}' all but gives away the treatment. If it was recorded after treatment, take it "
+            "out of X. If it decided who was treated, the arms have no like rows to compare."
+        )
+    for column in of_outcome:
+        yield (
+            f"The X column '{column}' all but gives away the outcome. "
+            "Unless it was known before treatment, move it to S or leave it out: in X it hides the effect."
+        )
+
+
+def about_level(label: str, level: Level) -> Iterator[str]:
+    if level.outcomes < FEW_OUTCOMES:
+        yield f"Arm '{label}' has only {count(level.outcomes, 'outcome')}, so even the intervals are rough."
+    elif level.clusters < FEW_CLUSTERS:
+        yield f"Arm '{label}' is seen in only {count(level.clusters, 'cluster')}, so even the intervals are rough."
+
+
+def about_known_chances(label: str, surplus: Interval | None) -> Iterator[str]:
+    """`surplus` is the arm's share of rows less its mean propensity."""
+    if surplus and abs(surplus.estimate) > max(surplus.high - surplus.low, 0.01):
+        yield (
+            f"The share of rows in arm '{label}' is {abs(100 * surplus.estimate):.1f} points "
+            f"{'above' if surplus.estimate > 0 else 'below'} what `propensity` in the roles file foretells. "
+            "It was used as given: correct it, or remove it to have the chances estimated."
+        )
+
+
+def about_arm(result: Evaluation, label: str, arm: Arm) -> Iterator[str]:
+    pair = comparison(result, label)
+    if arm.ate is None:
+        yield f"{pair}: all rows are in one cluster, so the effect has no interval and is not reported."
+    elif arm.autoc is None:
+        yield f"{pair}: too few held-out rows or clusters to judge who gains more. Rely on the average effect alone."
+    elif arm.autoc.high < 0:
+        yield f"{pair}: the model ranks these rows worse than a random order does. Do not target with it."
+    elif arm.error_saved and arm.error_saved.high < 0:
+        yield f"{pair}: one effect for all fits these rows better than the sizes that the model predicts."
+
+    if (overlap := arm.overlap) and overlap.poor_share >= POOR_SHARE:
+        where = f", most often where {overlap.poor_where}" if overlap.poor_where else ""
+        rest = f" The estimates hold for the other rows, whose average effect is {span(overlap.ate_elsewhere)}."
+        yield (
+            f"{pair}: {percent(overlap.poor_share)} of rows almost never get one of the two{where}. "
+            f"Their effects are extrapolated, and `predict` marks such rows.{rest if overlap.ate_elsewhere else ''}"
+        )
+    elif (balance := arm.balance) and balance.after > IMBALANCE + balance.by_chance:
+        yield (
+            f"{pair}: after weighting, the two still differ on '{balance.column}' by {balance.after:.2f} standard "
+            "deviations, so the estimates lean on the outcome model."
+        )

@@ -1,0 +1,49 @@
+"""What a policy would earn, by the doubly robust scores."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipcfr_cli.evaluation.result import Interval, PolicyValue
+from pipcfr_cli.evaluation.scored import Scored
+from pipcfr_cli.evaluation.tally import Means, Tally
+from pipcfr_cli.policy import Policy, Recommender
+from pipcfr_cli.rows import Team
+
+
+class Earnings:
+    def __init__(self, policy: Policy, arms: Sequence[str], sample: Scored) -> None:
+        """A budget's cutoff comes from the sample, which is all of a small table."""
+        self._recommender, self._tally = Recommender(policy, arms, lambda: [sample.effects]), Tally()
+        self._treatments = arms[1:]
+
+    def add(self, rows: Scored) -> None:
+        recommender, weight = self._recommender, rows.weight[:, None]
+        chances = recommender.chances(rows.effects)
+        gains = weight * recommender.policy.gains(rows.robust[:, 1:] - rows.robust[:, :1], recommender.arms)
+        self._tally.add(
+            rows.cluster,
+            weight=rows.weight,
+            earned=(chances * gains).sum(1),
+            **{f"share_{arm}": share for arm, share in enumerate((weight * chances).T)},
+            **{f"gain_{arm}": gain for arm, gain in enumerate(gains.T)},
+        )
+
+    def pool(self, team: Team) -> None:
+        self._tally.pool(team)
+
+    def value(self) -> PolicyValue:
+        tally, arms = self._tally, dict(enumerate(self._treatments))
+
+        def over_random(mean: Means) -> np.ndarray:
+            return mean["earned"] - sum(mean[f"share_{arm}"] * mean[f"gain_{arm}"] for arm in arms)
+
+        def over_all(arm: int) -> Interval | None:
+            return tally.jackknife(lambda mean: mean["earned"] - mean[f"gain_{arm}"])
+
+        return PolicyValue(
+            shares={label: tally.total(f"share_{arm}") / tally.total("weight") for arm, label in arms.items()},
+            over_none=tally.mean("earned"),
+            over_all={label: over_all(arm) for arm, label in arms.items()},
+            over_random=tally.jackknife(over_random),
+        )

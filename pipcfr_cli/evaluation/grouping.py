@@ -1,0 +1,79 @@
+"""The subgroups of `evaluate --by`: a column's labels, or the fifths of its numbers or dates."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from pipcfr_cli.encoding.columns import by_label
+from pipcfr_cli.encoding.encoded import scramble
+from pipcfr_cli.encoding.kinds import find_kinds, with_treatment
+from pipcfr_cli.encoding.profile import MAX_LABELS
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.names import natural
+from pipcfr_cli.tables import Batch, Table
+
+MOST_LABELS = 30  # the rarer ones are put together
+FEW_NUMBERS = 12  # a column with no more values than this is not cut into ranges
+SAMPLE_ROWS = 50_000
+OTHER, EMPTY = "(other)", "(empty)"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    column: str
+    labels: list[str]
+    codes: Callable[[Batch], np.ndarray]  # [rows, 1] indices into `labels`
+
+
+def group_rows(table: Table, column: str, treatment: str) -> Grouping:
+    def batches() -> Iterable[Batch]:
+        return (with_treatment(batch, treatment) for batch in table.batches([column, treatment]))
+
+    kind = find_kinds(table, [column], treatment)[column]
+    spellings: Counter[str] = Counter()
+    for batch in batches():
+        spellings.update(batch.labels(column).counts())
+        if kind != "label" and len(by_label(spellings)[0].keys() - {""}) > FEW_NUMBERS:
+            return _by_range(column, kind == "date", batches())
+        if len(spellings) > MAX_LABELS:
+            raise InputError(f"{table.name}: --by {column!r} has over {MAX_LABELS:,} labels. Name a column with a few.")
+    return _by_label(column, spellings)
+
+
+def _by_label(column: str, spellings: Counter[str]) -> Grouping:
+    counts, texts = by_label(spellings)
+    counts.pop("", None)
+    keys = sorted((key for key, _ in counts.most_common(MOST_LABELS)), key=natural)
+    code = {key: index for index, key in enumerate(keys)} | {"": len(keys) + 1}
+    return Grouping(
+        column,
+        [*(texts[key] for key in keys), OTHER, EMPTY],
+        lambda batch: batch.labels(column).lookup(lambda key: code.get(key, len(keys)))[:, None],
+    )
+
+
+def _by_range(column: str, is_date: bool, batches: Iterable[Batch]) -> Grouping:
+    def read(batch: Batch) -> np.ndarray:
+        return batch.dates(column) if is_date else batch.numbers([column])[0].astype(float)
+
+    def spell(value: float) -> str:
+        return str(np.datetime64(round(value * 86_400), "s")).removesuffix("T00:00:00") if is_date else f"{value:,.7g}"
+
+    def codes(batch: Batch) -> np.ndarray:
+        values = read(batch)
+        return np.where(np.isnan(values), len(edges) + 1, edges.searchsorted(values))[:, None]
+
+    sample, tickets = np.empty(0), np.empty(0, np.int64)
+    for batch in batches:
+        values = read(batch)
+        finite = np.isfinite(values)
+        sample, tickets = np.append(sample, values[finite]), np.append(tickets, scramble(batch.positions[finite], 0))
+        kept = tickets.argsort()[:SAMPLE_ROWS]
+        sample, tickets = sample[kept], tickets[kept]
+    edges = np.unique(np.quantile(sample, [0.2, 0.4, 0.6, 0.8], method="lower"))
+    ends = [spell(edge) for edge in edges]
+    middle = [f"over {low}, to {high}" for low, high in pairwise(ends)]
+    return Grouping(column, [f"up to {ends[0]}", *middle, f"over {ends[-1]}", EMPTY], codes)

@@ -1,0 +1,46 @@
+"""Whether the arms can be compared: overlap, balance, and how much a hidden confounder could change."""
+
+import math
+from typing import TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from pipcfr_cli.evaluation.scored import Scored
+
+Array = TypeVar("Array", np.ndarray, Tensor)
+
+POOR = 0.1  # of the arm's share of rows, so that a rare arm given at random is not mistaken for poor overlap
+CHANCE_ERRORS = 4  # standard errors: the largest of hundreds of chance differences stays under this
+
+
+def poor_overlap(propensity: Array, shares: Array) -> Array:
+    """[rows, arms]: whether rows like this one almost never get that arm. `shares` are the arms' shares of rows."""
+    return propensity < POOR * shares
+
+
+def inverse_chances(rows: Scored, shares: np.ndarray) -> np.ndarray:
+    """[rows, arms], held finite where overlap is poor."""
+    return 1 / np.maximum(rows.propensity, POOR * shares / 5)
+
+
+def imbalance(x: np.ndarray, rows: Scored, arm: int, weight: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each encoded column's standardised difference between `arm` and the control, and what chance alone may give."""
+    sides = np.stack([weight * (rows.arm == side) for side in (0, arm)])
+    sides /= sides.sum(1, keepdims=True)
+    control, treated = sides.astype(x.dtype) @ x
+    variance = sum((np.bincount(rows.cluster, side) ** 2).sum() for side in sides)
+    return abs(treated - control), CHANCE_ERRORS * math.sqrt(variance)
+
+
+def robustness(effect: float, rows: Scored, arm: int, shares: np.ndarray) -> float | None:
+    """The share r of residual variation in both T and Y that a confounder must explain to move `effect` to zero.
+
+    Its bias is at most r / sqrt(1 - r) times the root mean squares of Y's residual and of the inverse-chance weights.
+    """
+    seen = rows.observed & np.isin(rows.arm, [0, arm])
+    if not seen.any():
+        return None
+    residual = np.average(rows.residual[seen] ** 2, weights=rows.weight[seen])
+    weights = np.average(inverse_chances(rows, shares)[:, [0, arm]].sum(1), weights=rows.weight)
+    return 2 / (1 + math.sqrt(1 + 4 * residual * weights / effect**2)) if effect else 0.0

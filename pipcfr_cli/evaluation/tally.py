@@ -1,0 +1,75 @@
+"""Intervals in bounded memory: rows are summed by cluster, and each cluster is left out in turn (the jackknife)."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from pipcfr_cli.encoding.encoded import CLUSTERS
+from pipcfr_cli.evaluation.result import Interval
+from pipcfr_cli.rows import Team
+
+Means = dict[str, np.ndarray]
+
+STUDENT_975 = {math.inf: 1.95996, 30: 2.0423, 10: 2.2281, 5: 2.5706, 3: 3.1824, 2: 4.3027, 1.5: 6.0167, 1: 12.7062}
+
+
+def interval(estimate: float, error: float, freedom: float) -> Interval:
+    """The 95% interval by Student's t, whose logarithm is nearly straight in 1 / degrees of freedom."""
+    quantile = math.exp(np.interp(1 / freedom, [1 / key for key in STUDENT_975], np.log(list(STUDENT_975.values()))))
+    return Interval(estimate=estimate, low=estimate - quantile * error, high=estimate + quantile * error)
+
+
+def pooled(sums: np.ndarray, team: Team) -> np.ndarray:
+    """The sum over all processes."""
+    return team.sum(torch.from_numpy(sums).to(team.device)).cpu().numpy()
+
+
+class Tally:
+    """Sums of named quantities by group and cluster."""
+
+    def __init__(self, groups: int = 1) -> None:
+        self.groups = groups
+        self._sums: dict[str, np.ndarray] = {}  # each [groups * CLUSTERS]
+
+    def add(self, cluster: np.ndarray, group: np.ndarray | int = 0, /, **quantities: np.ndarray) -> None:
+        """Each quantity is [rows]. `weight` must be among them, for `mean` divides by it."""
+        cell = group * CLUSTERS + cluster
+        for name, values in quantities.items():
+            if name not in self._sums:
+                self._sums[name] = np.zeros(self.groups * CLUSTERS)
+            np.add.at(self._sums[name], cell, values.astype(np.float64, copy=False))
+
+    def pool(self, team: Team) -> None:
+        self._sums = {name: pooled(sums, team) for name, sums in self._sums.items()}
+
+    def by_cluster(self, name: str, group: int | None = None) -> np.ndarray:
+        """[CLUSTERS] sums of one group, or of all."""
+        sums = self._sums[name].reshape(self.groups, CLUSTERS)
+        return sums.sum(0) if group is None else sums[group]
+
+    def total(self, name: str, group: int | None = None) -> float:
+        return float(self.by_cluster(name, group).sum())
+
+    def mean(self, name: str, group: int | None = None) -> Interval | None:
+        return self.jackknife(lambda means: means[name], group)
+
+    def jackknife(self, statistic: Callable[[Means], np.ndarray], group: int | None = None) -> Interval | None:
+        """The interval for a smooth function of the quantities' means; None where the clusters do not allow one."""
+        present = self.by_cluster("weight", group) > 0
+        clusters = int(present.sum())
+        if clusters < 2:
+            return None
+        sums = {name: self.by_cluster(name, group)[present] for name in self._sums}
+        totals = {name: values.sum() - np.append(0, values) for name, values in sums.items()}  # first, of all clusters
+        with np.errstate(all="ignore"):
+            values = statistic({name: total / totals["weight"] for name, total in totals.items()})
+        if not np.isfinite(values).all():
+            return None
+        squares = (values[1:] - values[1:].mean()) ** 2
+        spread = squares.sum()
+        # Satterthwaite: where a few clusters carry the variance, as with a rare arm or outcome, it is itself uncertain.
+        unevenness = ((squares / spread) ** 2).sum() - 1 / clusters if spread else 0
+        freedom = 1 / max(unevenness / 2, 1 / (clusters - 1))
+        return interval(float(values[0]), math.sqrt(spread * (1 - 1 / clusters)), freedom)

@@ -1,0 +1,158 @@
+"""An evaluation in plain sentences, shared by the terminal and the report. They are text, never markup."""
+
+import math
+
+from pipcfr_cli.evaluation.result import Arm, Balance, Evaluation, Group, Interval, Overlap, Training
+
+NO_USE = 0.01  # a share of noise too small to speak of
+
+HEADLINES = {
+    "varies": "The effect varies, and the model can tell on whom",
+    "average-only": "There is an average effect, but no proof of who gains more",
+    "undetected": "No effect was detected",
+    None: "Errors against the true effects",
+}
+
+
+def number(value: float | None, precision: float = 0) -> str:
+    """`value` to two digits of `precision`, or else to three digits of its own."""
+    if value is None:
+        return "-"
+    size = precision or abs(value) / 10
+    decimals = 1 - math.floor(math.log10(size)) if size else 0
+    return f"{value:.3g}" if decimals > 8 or abs(value) >= 1e15 else f"{value:z,.{max(decimals, 0)}f}"
+
+
+def percent(share: float) -> str:
+    return f"{share:z.1%}" if 0 < abs(share) < 0.1 or 0.99 < share < 1 else f"{share:z,.0%}"
+
+
+def point(interval: Interval) -> str:
+    return number(interval.estimate, interval.high - interval.estimate)
+
+
+def bounds(interval: Interval) -> str:
+    return " to ".join(number(end, interval.high - interval.estimate) for end in (interval.low, interval.high))
+
+
+def span(interval: Interval | None) -> str:
+    return f"{point(interval)} ({bounds(interval)})" if interval else "-"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def comparison(result: Evaluation, label: str) -> str:
+    """Labels are quoted, since many are numbers or phrases."""
+    return f"'{label}' against " + (f"'{next(iter(result.levels))}'" if result.levels else "the control")
+
+
+def about_rows(result: Evaluation) -> str:
+    parts = [count(result.rows, "row")]
+    if result.rows_without_outcome:
+        parts.append(f"of which {result.rows_without_outcome:,} with no outcome (the estimates are corrected for them)")
+    left_out = f" Left out: {count(result.rows_without_treatment, 'row')} with no treatment."
+    intervals = " Ranges in brackets are 95% intervals."
+    return ", ".join(parts) + "." + left_out * bool(result.rows_without_treatment) + intervals * bool(result.levels)
+
+
+def levels_table(result: Evaluation) -> list[list[str]]:
+    """A header, then a line for each arm."""
+    lines = [["arm", "rows", f"mean {result.outcome}", "if given to all"]]
+    for label, level in result.levels.items():
+        precision = level.mean.high - level.mean.estimate if level.mean else 0
+        lines.append([label, f"{level.rows:,}", number(level.raw_mean, precision), span(level.mean)])
+    return lines
+
+
+def groups_table(title: str, groups: list[Group]) -> list[list[str]]:
+    lines = [[group.label, f"{group.rows:,}", number(group.predicted), span(group.observed)] for group in groups]
+    return [[title, "rows", "predicted effect", "observed effect"], *lines]
+
+
+def about_arm(result: Evaluation, arm: Arm) -> list[str]:
+    sentences = []
+    if arm.ate:
+        lift = f", a lift of {percent(arm.lift.estimate)}" if arm.lift else ""
+        sentences.append(f"The average effect on {result.outcome} is {span(arm.ate)}{lift}.")
+    if arm.autoc and arm.error_saved and arm.calibration:
+        sentences += _about_variation(arm, arm.error_saved, arm.calibration)
+    if arm.ate and arm.ate.excludes_zero and arm.sensitivity is not None:
+        sentences.append(
+            f"To erase the average effect, a hidden confounder would have to explain {percent(arm.sensitivity)} "
+            "of what X leaves unexplained in both treatment and outcome."
+        )
+    if arm.pehe is not None:
+        sentences += _about_errors(result, arm)
+    return sentences
+
+
+def _about_variation(arm: Arm, error_saved: Interval, fifths: list[Group]) -> list[str]:
+    if len(fifths) == 1 and arm.verdict != "varies":
+        return ["The model predicts about the same effect for every row."]
+    ranking = "beats" if arm.verdict == "varies" else "is not shown to beat"
+    sentences = [f"The model's ranking {ranking} a random order: AUTOC {span(arm.autoc)}, Qini {span(arm.qini)}."]
+    if arm.verdict == "varies":
+        top, bottom = fifths[0], fifths[-1]
+        sentences.append(
+            f"For the rows ranked highest it predicts {number(top.predicted)}, and {span(top.observed)} is observed; "
+            f"for the lowest, {number(bottom.predicted)} and {span(bottom.observed)}."
+        )
+    if arm.verdict == "varies" and arm.drivers:
+        sentences.append(f"The effect changes most with: {', '.join(driver.column for driver in arm.drivers)}.")
+    sentences.append(f"Against one effect for all, it saves {span(error_saved)} in mean squared error.")
+    return sentences
+
+
+def _about_errors(result: Evaluation, arm: Arm) -> list[str]:
+    errors = f"PEHE {number(arm.pehe)}, error of the average {number(arm.ate_error)}"
+    if result.matched and arm.matching_noise is not None:
+        return [
+            f"Against {result.matched} matches: {errors}. Matches are noisy: a perfect model would have a PEHE "
+            f"near {number(arm.matching_noise)} here, so only the gaps between models mean anything."
+        ]
+    covered = "" if arm.coverage is None else f"; the intervals hold the truth for {percent(arm.coverage)} of rows"
+    return [f"Against the true effects: {errors}{covered}."]
+
+
+def about_overlap(overlap: Overlap, balance: Balance | None) -> str:
+    poor = f"Overlap is poor for {percent(overlap.poor_share)} of rows."
+    if balance is None:
+        return poor
+    return (
+        f"{poor} The largest gap in any column is {balance.before:.2f} standard deviations, "
+        f"and {balance.after:.2f} after weighting."
+    )
+
+
+def about_policy(result: Evaluation) -> list[str]:
+    if not (policy := result.policy):
+        return []
+    shares = ", ".join(f"'{label}' to {percent(share)}" for label, share in policy.shares.items())
+    return [
+        f"The policy gives {shares} of rows. For each row of the table, net of costs, it earns:",
+        f"{span(policy.over_none)} more than treating none;",
+        *(f"{span(gain)} more than giving '{label}' to all;" for label, gain in policy.over_all.items()),
+        f"{span(policy.over_random)} more than treating the same share at random.",
+    ]
+
+
+def about_training(training: Training | None) -> list[str]:
+    if training is None or (account := training.post_treatment) is None:
+        return training.notes if training else []
+    if account.noise_removed < NO_USE and not account.responses:
+        return ["S was of no use: it explained no noise and showed no response.", *training.notes]
+    sentences = [f"S removed {percent(max(account.noise_removed, 0))} of the noise in the outcome."]
+    sentences += [
+        f"A response shows in {', '.join(response.columns)}; its weight in the effect is {_by_arm(response.weights)}."
+        for response in account.responses
+    ]
+    if not account.responses:
+        sentences.append("It showed no response to the treatment that depends on X.")
+    sentences.append(f"The effect taken out with the noise, and put back, has a size of {_by_arm(account.put_back)}.")
+    return sentences + training.notes
+
+
+def _by_arm(values: dict[str, float]) -> str:
+    return ", ".join(number(value) + f" for '{label}'" * (len(values) > 1) for label, value in values.items())

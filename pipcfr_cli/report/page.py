@@ -1,0 +1,19 @@
+"""The page: a template that escapes everything but the charts, whose text matplotlib has escaped."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pipcfr_cli.evaluation import wording
+from pipcfr_cli.evaluation.result import Evaluation
+from pipcfr_cli.report import charts
+
+
+def render(result: Evaluation, title: str) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    with charts.style():
+        return environment.get_template("page.html").render(result=result, title=title, say=wording, charts=charts)
