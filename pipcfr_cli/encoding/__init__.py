@@ -1,6 +1,7 @@
 """From a table and its roles to numbers. One pass surveys the table; the next encodes it."""
 
-from pipcfr_cli.encoding.encoder import Encoder, Feature, Matrix
+from pipcfr_cli.encoding.columns import Feature
+from pipcfr_cli.encoding.encoder import Encoder, Matrix
 from pipcfr_cli.encoding.study import Study, encode_rows
 from pipcfr_cli.encoding.surveying import examine, resurvey, survey
 

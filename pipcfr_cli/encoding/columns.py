@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from pipcfr_cli.encoding.kinds import COMMON_LABELS
 from pipcfr_cli.names import natural
 from pipcfr_cli.tables import label_key
-from pipcfr_cli.tables.cells import FLAG_LETTERS
+from pipcfr_cli.tables.cells import FLAG_LETTERS, FLAGS
 
 HUGE = 1e150  # sums and differences of anything smaller stay finite
 FEW_LABELS = 20  # up to here every label gets an indicator
@@ -36,22 +36,24 @@ class NumberColumn(BaseModel):
 
     name: str
     kind: Literal["number", "flag", "date"]
-    values: Literal["one", "two", "many"]
-    centre: float
-    scale: float
-    low: float
-    high: float
+    values: Literal["none", "one", "two", "many"]  # how many different ones
+    centre: float = 0.0
+    scale: float = 1.0
+    low: float = -1e-6  # a constant may differ by rounding
+    high: float = 1e-6
     fill: float = 0.0  # what an empty cell becomes
     gaps: bool
 
     @classmethod
     def fit(cls, name: str, is_date: bool, sample: np.ndarray, least: float, most: float, gaps: bool) -> Self:
         """`least` and `most` are the finite extremes of all rows."""
-        least, most = np.clip([least, most], -HUGE, HUGE).tolist() if least <= most else (0.0, 0.0)
+        if least > most:
+            return cls(name=name, kind="date" if is_date else "number", values="none", gaps=False)
+        least, most = np.clip([least, most], -HUGE, HUGE).tolist()
         kind = "date" if is_date else "flag" if {least, most} <= {0, 1} else "number"
         common: dict = {"name": name, "kind": kind, "gaps": gaps}
         if least == most:
-            return cls(**common, values="one", centre=least, scale=abs(least) or 1, low=-1e-6, high=1e-6)
+            return cls(**common, values="one", centre=least, scale=abs(least) or 1)
         sample = sample[np.isfinite(sample)].clip(least, most)
         sample = np.sort(np.append(sample, [extreme for extreme in (least, most) if extreme not in sample]))
         if ((sample == least) | (sample == most)).all():
@@ -154,7 +156,9 @@ def by_label(spellings: Counter[str]) -> tuple[Counter[str], dict[str, str]]:
     for text, count in sorted(spellings.items(), key=lambda item: (-item[1], item[0])):
         key = label_key(text)
         counts[key] += count
-        texts.setdefault(key, key if text.strip() == f"{key}.0" else text.strip())
+        texts.setdefault(
+            key, key if key.lstrip("-").isdecimal() and text.strip().lower() not in FLAGS else text.strip()
+        )
     return counts, texts
 
 

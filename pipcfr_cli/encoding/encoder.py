@@ -10,7 +10,11 @@ from pipcfr_cli.encoding.columns import Feature, LabelColumn, NumberColumn
 from pipcfr_cli.encoding.kinds import Kind, number_blocks
 from pipcfr_cli.tables import Batch
 
-__all__ = ["Encoder", "Feature", "Matrix"]
+PLAN = [
+    *((name, float) for name in ("centre", "scale", "low", "high", "fill")),
+    *((name, bool) for name in ("gaps", "varies")),
+    *((name, int) for name in ("start", "doubt")),  # the column's first feature and first doubt
+]
 
 
 @dataclass
@@ -104,30 +108,17 @@ class Encoder(BaseModel):
 
     @cached_property
     def _number_kinds(self) -> dict[str, Kind]:
-        return {column.name: column.kind for column in self.columns if isinstance(column, NumberColumn)}
+        return {c.name: c.kind for c in self.columns if isinstance(c, NumberColumn) and c.values != "none"}
 
     @cached_property
     def _numbers(self) -> np.ndarray:
         """The number columns as one record array, so that a block of them is encoded in a few operations."""
-        return np.array(
-            [
-                (
-                    c.centre,
-                    c.scale,
-                    c.low,
-                    c.high,
-                    c.fill,
-                    c.gaps,
-                    c.values != "one",
-                    self.slices[c.name].start,
-                    1 + 2 * at,
-                )
-                for at, c in enumerate(self.columns)
-                if isinstance(c, NumberColumn)
-            ],
-            [(name, float) for name in ("centre", "scale", "low", "high", "fill")]
-            + [("gaps", bool), ("varies", bool), ("start", int), ("doubt", int)],
-        )
+        records = []
+        for place, c in enumerate(self.columns):
+            if isinstance(c, NumberColumn) and c.name in self._number_kinds:
+                where = (self.slices[c.name].start, 1 + 2 * place)
+                records.append((c.centre, c.scale, c.low, c.high, c.fill, c.gaps, c.values != "one", *where))
+        return np.array(records, PLAN)
 
     def _scaled(self, index: int) -> NumberColumn | None:
         feature = self.features[index]

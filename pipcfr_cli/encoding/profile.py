@@ -15,8 +15,8 @@ from pipcfr_cli.names import fold
 from pipcfr_cli.tables import Batch, label_key
 
 MAX_LABELS = 100_000
-SAMPLE_CELLS = 5_000_000
-SAMPLE_ROWS = range(2_000, 200_000)
+SAMPLE_CELLS = 4_000_000
+SAMPLE_ROWS = (2_000, 200_000)  # the least and the most
 
 
 @dataclass
@@ -42,9 +42,8 @@ class Profile:
         self._factors = np.array([_factor(name) for name in self._numbers], np.uint32)
         count = len(self._numbers)
         self._least, self._most, self._empty = np.full(count, np.inf), np.full(count, -np.inf), np.zeros(count, int)
-        # A row is sampled if its ticket, a hash of its position, is under a bar that halves whenever too many are.
-        self._sample, self._tickets, self._bar = [np.empty((count, 0))], [np.empty(0, np.int64)], 2**63 - 1
-        self._room = np.clip(SAMPLE_CELLS // max(count, 1), SAMPLE_ROWS.start, SAMPLE_ROWS.stop)
+        self._room = int(np.clip(SAMPLE_CELLS // max(count, 1), *SAMPLE_ROWS))
+        self._sample, self._tickets, self._bar = np.empty((count, self._room)), np.empty(0, np.int64), 2**63 - 1
 
     def measure(self, batch: Batch) -> Measures:
         tickets = scramble(batch.positions, seed=2**32)
@@ -69,13 +68,7 @@ class Profile:
     def add(self, measures: Measures) -> None:
         self._least, self._most = np.minimum(self._least, measures.least), np.maximum(self._most, measures.most)
         self._empty += measures.empty
-        self._sample.append(measures.sample[:, measures.tickets <= self._bar])
-        self._tickets.append(measures.tickets[measures.tickets <= self._bar])
-        while sum(map(len, self._tickets)) > self._room:
-            self._bar //= 2
-            for piece, tickets in enumerate(self._tickets):
-                kept = tickets <= self._bar
-                self._sample[piece], self._tickets[piece] = self._sample[piece][:, kept], tickets[kept]
+        self._keep(measures.sample, measures.tickets)
         for name, spellings in measures.spellings.items():
             self._spellings[name].update(spellings)
             if len(self._spellings[name]) > MAX_LABELS:
@@ -83,6 +76,16 @@ class Profile:
                     f"Column {name!r} has over {MAX_LABELS:,} different labels, which is the limit. "
                     "If it is an id or free text, take it out of X and S."
                 )
+
+    def _keep(self, sample: np.ndarray, tickets: np.ndarray) -> None:
+        """A row is sampled if its ticket, a hash of its position, is under a bar that halves whenever too many are."""
+        while np.count_nonzero(self._tickets <= self._bar) + np.count_nonzero(tickets <= self._bar) > self._room:
+            self._bar //= 2
+        old, new = self._tickets <= self._bar, tickets <= self._bar
+        self._tickets = np.concatenate([self._tickets[old], tickets[new]])
+        if not old.all():
+            self._sample[:, : old.sum()] = self._sample[:, np.flatnonzero(old)]
+        self._sample[:, old.sum() : len(self._tickets)] = sample[:, new]
 
     def empty_cells(self) -> dict[str, int]:
         counts = dict(zip(self._numbers, self._empty.tolist(), strict=True))
@@ -92,7 +95,7 @@ class Profile:
 
     def encoder(self) -> Encoder:
         fitted: dict[str, NumberColumn | LabelColumn] = {}
-        sample = np.concatenate(self._sample, axis=1)
+        sample = self._sample[:, : len(self._tickets)]
         for at, (name, kind) in enumerate(self._numbers.items()):
             gaps = bool(self._empty[at])
             fitted[name] = NumberColumn.fit(name, kind == "date", sample[at], self._least[at], self._most[at], gaps)

@@ -161,6 +161,11 @@ class Batch:
 
 
 def to_series(array: pa.Array) -> pl.Series:
+    """Polars holds neither the widest decimals nor every fixed time zone."""
+    if pa.types.is_decimal256(array.type):
+        array = array.cast(pa.large_string())
+    elif pa.types.is_timestamp(array.type) and (array.type.tz or "").startswith(("+", "-")):
+        array = array.cast(pa.timestamp(array.type.unit, "UTC"))
     return pl.Series(array)
 
 

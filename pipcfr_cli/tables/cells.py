@@ -84,6 +84,8 @@ def label_key(text: str) -> str:
         return ""
     if number := re.fullmatch(r"(-?\d+)(?:\.|,(?!\d{3}$))(\d+)", key):
         key = f"{number[1]}.{number[2]}".rstrip("0").rstrip(".")
+    elif re.fullmatch(r"-?[0-9](\.[0-9]+)?e[+-][0-9]{1,2}", key):
+        key = np.format_float_positional(float(key), trim="-")
     elif midnight := re.fullmatch(r"(\d{4}-\d\d-\d\d)[ t]00:00:00(\.0+)?", key):
         key = midnight[1]
     return FLAGS.get(key, key)

@@ -20,8 +20,8 @@ from pipcfr_cli.tables.part import CsvOptions, Part, Piece
 
 STRETCH = 8 << 20  # characters read at a time
 FOOTER = 1 << 16  # how far from the end notes and totals are looked for
-TOTALS = re.compile(r"^\W*(?:grand |sub)?(?:totals?|sum)\b", re.I | re.M)
-NOTE = re.compile(r"[#*`]|.*[^\W\d].*[ :]|[\d,.]+ [^\W\d]|\(\d+ ")
+TOTALS = re.compile(r"^[^\w\n]*(?:grand |sub)?(?:totals?|sum)[:\" ]*[,;\t|]", re.I | re.M)
+NOTE = re.compile(r"^(?:# |\*|```)|\w:(?: |$)|(?:\w\S* +){3}\w")  # a mark, a heading, or a sentence
 
 
 class CsvFile(Part):
@@ -41,7 +41,7 @@ class CsvFile(Part):
         first, line = 0, self._layout.header_end + 1
         with open_text(self._path, self._layout.encoding) as file:
             for _ in range(self._layout.header_end):
-                file.readline(MAX_LINE)
+                self._line(file)
             for text, is_last in self._stretches(file):
                 totals_line = None
                 if is_last:
@@ -75,37 +75,51 @@ class CsvFile(Part):
         return line
 
     def _without_footer(self, text: str, first_line: int) -> str:
-        """The text less the empty rows and the notes at its end."""
-        end, notes = len(text), []
+        """The text less its footer: lines with no data, from the first that is empty or is plainly a note."""
+        end = footer = len(text)
         while end > 0:
             start = text.rfind("\n", 0, end) + 1
-            if text[start:end].strip(self._blank):
-                if not self._is_note(text[start:end]):
-                    break
-                notes.append(text[start:end].strip(self._blank))
+            line = text[start:end]
+            words = self._words_alone(line) if line.strip(self._blank) else ""
+            if words is None:
+                break
+            if (
+                not words
+                or NOTE.search(words)
+                or (" " in words and line.count(self._layout.separator) + 1 < self._named)
+            ):
+                footer = start
             end = start - 1
-        text = text[:end] + "\n" if end > 0 else ""
-        if notes:
-            line = first_line + text.count("\n")
-            self.notes = [f"{self._path}: left out the notes from line {line} on: {listing(reversed(notes), 2)}."]
-        return text
+        if notes := [note for line in text[footer:].split("\n") if (note := line.strip(self._blank))]:
+            start = first_line + text.count("\n", 0, footer)
+            self.notes = [f"{self._path}: left out the notes from line {start} on: {listing(notes, 2)}."]
+        return text[:footer].removesuffix("\n") + "\n" if footer else ""
 
-    def _is_note(self, line: str) -> bool:
-        """Words in the first cell, and nothing else, or far too few cells for a row."""
+    def _words_alone(self, line: str) -> str | None:
+        """The first cell, if it is no number, and the line has nothing else or far too few cells for a row."""
         if self._named == 1 or line.count('"') % 2 or len(line) > FOOTER:
-            return False
+            return None
         first, *rest = next(csv.reader([line], delimiter=self._layout.separator))
         alone = not "".join(rest).strip() or 2 * (1 + len(rest)) <= self._named
-        return alone and bool(NOTE.match(first.strip()[:200]))
+        return first.strip()[:200] if alone and re.search(r"[^\W\d]|`", first) else None
+
+    def _is_spaced(self, text: str) -> bool:
+        """Whether spaces after separators are padding, and not part of the cells."""
+        separator = self._layout.separator
+        return (self._layout.spaced and f"{separator} " in text) or ('"' in text and f'{separator} "' in text)
 
     def _tidy(
         self, text: str, places: Sequence[int], line: int, count: int
     ) -> tuple[pa.RecordBatch, np.ndarray] | None:
         """The rows, if each is one full line."""
         separator, gap = self._layout.separator, f"[{re.escape(self._blank)}]*\n"
-        if not text or re.match(gap, text) or re.search("\n" + gap, text) or ('"' in text and f'{separator} "' in text):
-            return None
-        if '"' in text and text.count('"') % 2:
+        if (
+            not text
+            or re.match(gap, text)
+            or re.search("\n" + gap, text)
+            or text.count('"') % 2
+            or self._is_spaced(text)
+        ):
             return None
         names = [str(place) for place in range(len(self.types))]
         chosen = list(dict.fromkeys(names[place] for place in places))
@@ -133,7 +147,8 @@ class CsvFile(Part):
         lines, width = [], len(self.types)
         for number, cells in self._rows(text, line):
             if not "".join(cells).strip():
-                if not keep_gaps or len(cells) < self._named > 1:
+                is_bare_line = len(cells) <= 1 and self._named > 1
+                if is_bare_line or not keep_gaps:
                     continue
             elif len(cells) < self._named or "".join(cells[width:]).strip():
                 raise InputError(
@@ -150,12 +165,12 @@ class CsvFile(Part):
 
     def _rows(self, text: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
         lines, done = io.StringIO(text).readlines(), 0
-        reader = csv.reader(lines, delimiter=self._layout.separator, skipinitialspace=True)
+        reader = csv.reader(lines, delimiter=self._layout.separator, skipinitialspace=self._is_spaced(text))
         try:
             for cells in reader:
                 if any("\n" in cell for cell in cells):  # a quote left open would swallow the rows that follow
                     spanned = lines[done : reader.line_num]
-                    next(csv.reader(spanned, delimiter=self._layout.separator, skipinitialspace=True, strict=True))
+                    next(csv.reader(spanned, reader.dialect, strict=True))
                 yield first_line + done, cells
                 done = reader.line_num
         except csv.Error as error:

@@ -37,6 +37,7 @@ class Layout:
     separator: str
     header_end: int  # the header's last line
     names: list[str]
+    spaced: bool  # whether the header has a space after a separator, as the rows then may
     marks: list[str | None]  # each column's decimal mark
 
 
@@ -54,11 +55,15 @@ def find_layout(path: Path, expect: Sequence[str], options: CsvOptions) -> Layou
         for separator in options.separator or SEPARATORS
     ]
     _, (header_end, names), separator = max(choices, key=lambda choice: choice[0])
+    if not names:
+        raise InputError(f"{path} has no header in its first {HEADER_WITHIN} lines. Put the column names first.")
     body = [cells for line, cells in islice(_rows(head, separator), MARK_ROWS) if line > header_end and any(cells)]
     names = [name.strip() for name in names]
     if _has_row_names(names, body, head):
         names = ["", *names]
-    return Layout(encoding, separator, header_end, names, _marks(body, len(names), separator, options.decimal))
+    spaced = f"{separator} " in head.split("\n", header_end)[header_end - 1]
+    marks = _marks(body, len(names), separator, options.decimal)
+    return Layout(encoding, separator, header_end, names, spaced, marks)
 
 
 @contextmanager

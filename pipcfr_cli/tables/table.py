@@ -22,7 +22,7 @@ from pipcfr_cli.tables.parquet_file import Frame, ParquetFile
 from pipcfr_cli.tables.part import CsvOptions, Part
 
 MAX_COLUMNS = 20_000
-BATCH_CELLS = 6_000_000
+BATCH_CELLS = 4_000_000
 BATCH_ROWS = 1 << 17
 EVERY_ROW = range(sys.maxsize)
 
@@ -78,6 +78,7 @@ class Table:
             yield batch
         if not len(batch):
             yield batch
+        pa.default_memory_pool().release_unused()
 
     def _batches(self, schema: pa.Schema, size: int, keep_gaps: bool, rows: range) -> Iterator[Batch]:
         before = 0

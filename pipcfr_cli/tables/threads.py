@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map`, in order, with one thread drawing items and a few working on them. It runs only a little ahead."""
-    workers = min(pa.cpu_count(), pl.thread_pool_size(), MAX_WORKERS)
+    workers = _workers()
     if workers == 1:
         yield from map(work, items)
         return
@@ -35,3 +35,7 @@ def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterato
     finally:
         reader.shutdown(cancel_futures=True)
         pool.shutdown(cancel_futures=True)
+
+
+def _workers() -> int:
+    return min(pa.cpu_count(), pl.thread_pool_size(), MAX_WORKERS)

@@ -1,0 +1,281 @@
+import datetime as dt
+import gzip
+from decimal import Decimal
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.tables import CsvOptions, csv_file, in_threads, label_key, open_table, table, threads, write_table
+
+TIDY = "id,café,spend\n007,Zoë,1234.5\n008,Ann,\n009,Bob,-0.25\n"
+NAMES = ["id", "café", "spend"]
+
+
+@pytest.fixture
+def opened(tmp_path):
+    def opened(content, expect=(), name="data.csv", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return open_table(tmp_path / name, expect, CsvOptions(**options))
+
+    return opened
+
+
+def whole(source, names, **options):
+    return pl.concat(batch.frame(names) for batch in source.batches(names, **options))
+
+
+def numbers(source, name):
+    return np.concatenate([batch.numbers([name])[0] for batch in source.batches([name])])
+
+
+def days(source, name):
+    return np.concatenate([batch.dates(name) for batch in source.batches([name])])
+
+
+SAVED_AS = {
+    "tidy": TIDY,
+    "semicolons and decimal commas": TIDY.replace(",", ";").replace(".", ","),
+    "thousands points": TIDY.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
+    "thousands commas": TIDY.replace("1234.5", '"$1,234.50"'),
+    "thousands spaces": TIDY.replace("1234", "1\u202f234"),
+    "tabs": TIDY.replace(",", "\t"),
+    "bars": TIDY.replace(",", "|"),
+    "utf-16": TIDY.encode("utf-16"),
+    "utf-16 big-endian": ("\ufeff" + TIDY).encode("utf-16-be"),
+    "windows-1252": TIDY.encode("cp1252"),
+    "bom": TIDY.encode("utf-8-sig"),
+    "crlf": TIDY.replace("\n", "\r\n"),
+    "cr": TIDY.replace("\n", "\r").strip(),
+    "doubled line ends": TIDY.replace("\n", "\r\r\n"),
+    "gzip": gzip.compress(TIDY.encode()),
+    "title and units": "Spend, by café; 2024\n,,\nnumber,name,EUR\n" + TIDY,
+    "excel's hint": "sep=;\n" + TIDY.replace(",", ";"),
+    "empty rows": TIDY.replace("008", ",,\n  \n008") + ",,\n,,\n",
+    "notes": TIDY + "\nConfidential,,\nSource: the till\n",
+    "padded note": TIDY + "Source: the till,,\n",
+    "r's write.csv": '"","id","café","spend"\n"1","007","Zoë",1234.5\n"2","008","Ann",NA\n"3","009","Bob",-0.25\n',
+    "r's write.table": '"id","café","spend"\n"1","007","Zoë",1234.5\n"2","008","Ann",NA\n"3","009","Bob",-0.25\n',
+    "null": TIDY.replace("Ann,", "Ann,NULL"),
+    "dot": TIDY.replace("Ann,", "Ann, . "),
+    "spaces": TIDY.replace(",", ", ").replace("Zoë", '"Zoë"'),
+    "header case": TIDY.replace("id,café,spend", "ID ,CAFE\u0301,Spend"),
+    "trailing separators": TIDY.replace("\n", ",\n"),
+    "line break in a cell": 'id,note,café,spend\n007,"a\n\nb",Zoë,1234.5\n008,5" disk,Ann,\n009,,Bob,(0.25)\n',
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_csv_as_people_save_it(opened, form):
+    source = opened(SAVED_AS[form], NAMES)
+    assert whole(source, NAMES[:2]).rows() == [("007", "Zoë"), ("008", "Ann"), ("009", "Bob")]
+    np.testing.assert_array_equal(numbers(source, "spend"), [1234.5, np.nan, -0.25])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Title\n\n" + TIDY.replace("Ann,", "Ann,unknown"), "line 5: column 'spend' holds 'unknown'"),
+        ('id,note,spend\n1,"a\nb",2\n2,c,x\n', "line 4: column 'spend' holds 'x'"),
+        (TIDY.replace("Ann,", "Ann,1,5"), "line 3 has 4 cells"),
+        (TIDY.replace("008,Ann,", "008,12"), "line 3 has 2 cells"),
+        (TIDY + "010,Ev", "line 5 has 2 cells"),
+        (TIDY.replace("Ann,", 'Ann,"1'), "line 3 opens a quote"),
+        ("id;spend\n1;1.234\n2;12\n", "line 2.*--decimal"),
+        ('id,spend\n1,"1,234"\n2,12\n', "line 2.*--decimal"),
+        ("rate;spend\n0.1;1.5\n0.2;1,5\n", "line 3.*--decimal ,"),
+        ("spend,spend\n1,2\n", "more than one column"),
+        ("id,spnd\n1,2\n", "Did you mean 'spnd'"),
+        ("", "is empty"),
+        (b"PK\x03\x04 and so on", "workbook"),
+        (b"PAR1 cut short", "as Parquet"),
+        (gzip.compress(TIDY.encode())[:-12], "whole and readable"),
+        (b"id,spend\n" + b"1,2\n" * 600_000 + b"\xe9,3\n", "--encoding"),
+        ("spend," + "x" * 3_000_000, "1,000,000 characters"),
+    ],
+    ids=range(17),
+)
+def test_what_cannot_be_read_safely_is_refused_with_its_line(opened, content, message):
+    with pytest.raises(InputError, match=message):
+        numbers(opened(content, ["spend"]), "spend")
+
+
+@pytest.mark.parametrize(("decimal", "value"), [(",", 1234), (".", 1.234)])
+def test_a_flag_or_another_column_settles_the_decimal_mark(opened, decimal, value):
+    assert numbers(opened("a;b\n1.234;1\n", decimal=decimal), "a") == [value]
+    assert numbers(opened(f"a;b\n1.234;0{decimal}5\n"), "a") == [value]
+
+
+def test_one_column_with_decimal_commas(opened):
+    assert numbers(opened("a\n1,5\n2,25\n3,5\n", ["a"]), "a").tolist() == [1.5, 2.25, 3.5]
+
+
+@pytest.mark.parametrize(
+    "options", [{"separator": ";;"}, {"decimal": "x"}, {"encoding": "hex"}, {"encoding": "nonesuch"}, {"dates": "ymd"}]
+)
+def test_bad_options_name_their_flag(options):
+    with pytest.raises(InputError, match=f"--{next(iter(options))}"):
+        CsvOptions(**options)
+
+
+def test_a_last_row_that_is_mostly_empty_is_no_note(opened):
+    assert whole(opened("region,age\nSouth,3\nNorth East,\n"), ["region"]).height == 2
+
+
+def test_empty_rows_can_keep_their_place(opened):
+    assert whole(opened("a,b\n1,2\n,\n\n3,4\n,\n"), ["a"], keep_gaps=True)["a"].to_list() == ["1", None, "3"]
+    assert whole(opened("a\n1\n\n3\n", ["a"]), ["a"], keep_gaps=True)["a"].to_list() == ["1", None, "3"]
+
+
+def test_rows_and_lines_do_not_depend_on_where_the_file_is_cut(opened, monkeypatch):
+    rows = [f'{row},"two\nlines"' if row % 7 == 0 else f"{row},plain" for row in range(300)]
+    source = opened("n,text\n" + "\n".join(rows) + "\n\nSource: made up\n")
+    monkeypatch.setattr(csv_file, "STRETCH", 50)
+    monkeypatch.setattr(csv_file, "FOOTER", 40)
+    batches = list(source.batches(["n"]))
+    assert len(batches) > 20
+    assert np.concatenate([batch.positions for batch in batches]).tolist() == list(range(300))
+    assert numbers(source, "n").tolist() == list(range(300))
+    assert batches[-1].lines[-1] == 301 + 43
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("2024-03-31", "2024/3/31", "31.03.2024", "31/03/24", "3/31/2024", "31 Mar 2024", "31-MAR-24", "31mar2024"),
+        *("March 31, 2024", "Sunday, March 31st, 2024", "20240331", "2024-03-31T00:00:00Z", "3/31/2024 12:00 AM"),
+        *("2024-03-31 05:30:00.000+05:30", "2024-03-30 19:00:00-05", "2024-03-31 00:00:00 UTC"),
+    ],
+)
+def test_spellings_of_a_date(opened, cell):
+    expected = (dt.date(2024, 3, 31) - dt.date(1970, 1, 1)).days
+    np.testing.assert_array_equal(days(opened(f"n;day\n1;{cell}\n2;NA\n"), "day"), [expected, np.nan])
+
+
+def test_day_and_month_are_never_guessed(opened, monkeypatch):
+    text = "n,day\n1,01/02/1970\n2,01/01/1970\n"
+    with pytest.raises(InputError, match=r"line 2.*--dates"):
+        days(opened(text), "day")
+    assert days(opened(text, dates="mdy"), "day")[0] == 1
+    monkeypatch.setattr(table, "BATCH_ROWS", 1)
+    assert days(opened(text + "3,13/01/1970\n"), "day").tolist() == [31, 0, 12]
+    with pytest.raises(InputError, match=r"line 5.*not a date"):
+        days(opened(text + "3,13/01/1970\n4,01/13/1970\n"), "day")
+
+
+def test_spellings_of_a_label():
+    assert {label_key(text) for text in ("1", " 1.0", "1,00", "TRUE", "Yes", "1.000e+00")} == {"1"}
+    assert label_key(" Mail\xa0 A") == label_key("mail a")
+    assert label_key("NULL") == ""
+    assert len({label_key(text) for text in ("007", "7", "70", "7,000", "None")}) == 5
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        pa.array([Decimal("1.50"), None], pa.decimal128(9, 2)),
+        pa.array([Decimal("1.50"), None], pa.decimal256(76, 38)),
+        pa.array([1.5, None], pa.float32()).cast(pa.float16()),
+        pa.array(["1.5", None]).dictionary_encode(),
+        pa.array(["1.5", None], pa.string_view()),
+        pa.array([1500, None], pa.duration("ms")),
+    ],
+    ids=lambda array: str(array.type),
+)
+def test_parquet_types_that_hold_numbers(tmp_path, array):
+    pq.write_table(pa.table({"a": array, "a.b": [7, 8], "unused": [[1], []]}), tmp_path / "data.parquet")
+    source = open_table(tmp_path / "data.parquet")
+    np.testing.assert_array_equal(numbers(source, "a"), [1.5, np.nan])
+    assert next(source.batches(["a"])).labels("a").lookup(bool).tolist() == [1, 0]
+    assert numbers(source, "a.b").tolist() == [7, 8]
+    with pytest.raises(InputError, match="Convert it"):
+        numbers(source, "unused")
+
+
+@pytest.mark.parametrize("zone", [None, "UTC", "America/New_York", "+05:30"])
+def test_time_zones_name_the_same_moment(zone):
+    assert days(open_table(pa.table({"at": pa.array([43_200], pa.timestamp("s", zone))})), "at") == [0.5]
+
+
+def test_a_partitioned_folder_whose_parts_differ(tmp_path):
+    folder = tmp_path / "export [1]"
+    parts = {
+        "region=North%20East/part-0.parquet": pa.table({"id": pa.array([1], pa.int32()), "x": pa.nulls(1)}),
+        "region=South/part-0.snappy.parquet": pa.table({"X": [2.5, 3.5], "id": [2, 3]}),
+        "region=__HIVE_DEFAULT_PARTITION__/0_0": pa.table({"id": [4], "x": [4]}),
+        "_temporary/part-9.parquet": pa.table({"id": [9], "x": [9]}),
+    }
+    for name, part in parts.items():
+        (folder / name).parent.mkdir(parents=True)
+        pq.write_table(part, folder / name)
+    (folder / "_SUCCESS").touch()
+    expected = [(1, None, "North East"), (2, 2.5, "South"), (3, 3.5, "South"), (4, 4.0, None)]
+    assert whole(open_table(folder), ["id", "x", "region"]).rows() == expected
+    assert whole(open_table(tmp_path / "*/region=S*/*.parquet"), ["id", "x", "region"]).rows() == expected[1:3]
+    assert whole(open_table(folder), ["region"], rows=range(2, 4)).height == 2
+    pq.write_table(pa.table({"id": [5]}), folder / "region=South/part-1.parquet")
+    with pytest.raises(InputError, match=r"part-1\.parquet has no column 'x'"):
+        whole(open_table(folder), ["x"])
+
+
+def test_a_range_of_rows_skips_the_other_row_groups(tmp_path, monkeypatch):
+    pq.write_table(pa.table({"n": range(100)}), tmp_path / "data.parquet", row_group_size=10)
+    asked, read = [], pq.ParquetFile.iter_batches
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", lambda *given: asked.append(given[2]) or read(*given))
+    assert whole(open_table(tmp_path / "data.parquet"), ["n"], rows=range(35, 60))["n"].to_list() == list(range(35, 60))
+    assert asked == [[3, 4, 5]]
+
+
+def test_data_frames_are_tables():
+    frame = pl.DataFrame({"id": ["007", None], "arm": pl.Series(["a", "b"], dtype=pl.Categorical)})
+    for source in (frame, frame.to_arrow(), pytest.importorskip("pandas").DataFrame(frame.to_dict(as_series=False))):
+        assert whole(open_table(source), ["id", "arm"]).rows() == frame.rows()
+    with pytest.raises(InputError, match="data frame"):
+        open_table(42)
+
+
+def test_a_missing_file_or_an_empty_folder_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"absent\.csv does not exist"):
+        open_table(tmp_path / "absent.csv")
+    with pytest.raises(InputError, match="holds no Parquet or CSV"):
+        open_table(tmp_path)
+
+
+def test_formulas_are_escaped_in_csv_only(tmp_path):
+    frame = pl.DataFrame({"=name": ["=1+1", "@a", "-b", "\tc", "-5", "007", ""], "ite": [-1.5] * 7})
+    for name in ("out.csv.gz", "out.parquet"):
+        with write_table(tmp_path / name) as write:
+            write(frame[:3])
+            write(frame[3:])
+    lines = gzip.decompress((tmp_path / "out.csv.gz").read_bytes()).decode().splitlines()
+    assert lines == ["'=name,ite", *(f"{cell},-1.5" for cell in ("'=1+1", "'@a", "'-b", "'\tc", "-5", "007", ""))]
+    assert pl.read_parquet(tmp_path / "out.parquet").equals(frame)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_a_table_is_written_whole_or_not_at_all(tmp_path, name):
+    with pytest.raises(KeyboardInterrupt), write_table(tmp_path / name) as write:
+        write(pl.DataFrame({"a": [1]}))
+        raise KeyboardInterrupt
+    assert not list(tmp_path.iterdir())
+
+
+def test_threads_keep_order_run_little_ahead_and_pass_errors_on(monkeypatch):
+    monkeypatch.setattr(threads, "_workers", lambda: 3)
+    drawn = []
+
+    def items():
+        for item in range(50):
+            drawn.append(item)
+            yield item
+        raise InputError("bad row")
+
+    results = []
+    with pytest.raises(InputError, match="bad row"):
+        for result in in_threads(lambda item: -item, items()):
+            results.append(result)
+            assert len(drawn) <= len(results) + 3
+    assert results == [-item for item in range(50)]
