@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from pipcfr_cli.methods.base import Fit
-from pipcfr_cli.methods.ensemble import WIDTH, Ensemble, Regressor, arm_shares
+from pipcfr_cli.methods.ensemble import READING, WIDTH, Ensemble, Regressor, arm_shares
 from pipcfr_cli.nn import distances
 from pipcfr_cli.nn.layers import Linear, Mlp
 from pipcfr_cli.nn.losses import cross_entropy, log_chances, of_arm
@@ -85,7 +85,7 @@ class Drcfr(Tarnet):
 
     def __init__(self, design: Design) -> None:
         super().__init__(design)
-        self.instruments = Mlp(design.members, [design.shape.x, WIDTH, WIDTH, WIDTH])
+        self.instruments = Mlp(design.members, [design.shape.x, WIDTH, WIDTH, WIDTH], gains=READING)
         self.treatment = Linear(design.members, 2 * WIDTH, self.arms)
         self.confounding = Linear(design.members, WIDTH, self.arms)
 

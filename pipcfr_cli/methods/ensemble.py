@@ -14,6 +14,8 @@ from pipcfr_cli.training.network import held_out_mean
 
 WIDTH = 64
 SHARE_ROWS = 50_000
+INNER = (3**0.5, 3**0.5)  # starting weights that keep a signal's variance from layer to layer
+READING = (0.3, 3**0.5)  # and small ones on the table's columns, most of which may be noise
 
 
 class Regressor(nn.Module):
@@ -21,8 +23,8 @@ class Regressor(nn.Module):
 
     def __init__(self, members: int, shape: Shape, phi_width: int = 0, towers: int = 1) -> None:
         super().__init__()
-        self.trunk = Mlp(members, [shape.x, WIDTH, WIDTH, WIDTH], towers)
-        self.heads = Mlp(members, [towers * WIDTH + phi_width, WIDTH, WIDTH, WIDTH, 1], towers=shape.arms)
+        self.trunk = Mlp(members, [shape.x, WIDTH, WIDTH, WIDTH], towers, READING)
+        self.heads = Mlp(members, [towers * WIDTH + phi_width, WIDTH, WIDTH, WIDTH, 1], shape.arms, INNER)
 
     def represent(self, x: Tensor) -> Tensor:
         """[members, rows, towers * WIDTH]"""

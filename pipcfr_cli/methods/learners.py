@@ -14,7 +14,7 @@ from pipcfr_cli.rows import Shape
 from pipcfr_cli.training.checkpoint import State
 from pipcfr_cli.training.job import Job
 
-LEAST_CHANCE = 0.1  # of an arm, relative to its share, where a score divides by it
+LEAST_CHANCE = 0.05  # where a score divides by it; for a rare arm, a quarter of its share
 
 
 def x_learner(pair: Sample) -> dict[str, Booster]:
@@ -44,10 +44,8 @@ def dr_learner(pair: Sample) -> dict[str, Booster]:
     """Kennedy (2023): cross-fitted doubly robust scores are regressed on X."""
     chance, scores = boosting.chance_of_treatment(pair), []
     for given, chances in ((pair.arm == 0, 1 - chance), (pair.arm == 1, chance)):
-        expected, least = (
-            out_of_fold(pair, pair.y, FLEXIBLE, given),
-            LEAST_CHANCE * (given.sum() + 1) / (len(given) + 1),
-        )
+        expected = out_of_fold(pair, pair.y, FLEXIBLE, given)
+        least = min(LEAST_CHANCE, (given.sum() + 1) / (len(given) + 1) / 4)
         scores.append(expected + given * (pair.y - expected) / chances.clip(least))
     return {"effect": boost(pair.x, scores[1] - scores[0], pair.weight, SMOOTH)}
 

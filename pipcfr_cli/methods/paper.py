@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pipcfr_cli.methods.backbones import BACKBONES, Design, Tarnet
 from pipcfr_cli.methods.base import Fit
-from pipcfr_cli.methods.ensemble import WIDTH, Ensemble, Regressor
+from pipcfr_cli.methods.ensemble import READING, WIDTH, Ensemble, Regressor
 from pipcfr_cli.nn.layers import Mlp
 from pipcfr_cli.nn.losses import cross_entropy, kl_divergence, log_chances, of_arm, pip_loss
 from pipcfr_cli.rows import Rows, Shape
@@ -34,7 +34,7 @@ class Student(nn.Module):
     def __init__(self, members: int, shape: Shape) -> None:
         super().__init__()
         self.regressor = Regressor(members, shape)
-        self.level = Mlp(members, [shape.x, WIDTH, 1])
+        self.level = Mlp(members, [shape.x, WIDTH, 1], gains=READING)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.levelled(x, self.regressor(x))
@@ -50,9 +50,9 @@ class Pipcfr(Network):
         super().__init__(design.members)
         members, shape, hidden = design.members, design.shape, [WIDTH] * 3
         self.kl_weight = kl_weight  # γ
-        self.phi = Mlp(members, [shape.s, PHI_WIDTH, PHI_WIDTH, PHI_WIDTH])  # ψ_η
-        self.propensity = Mlp(members, [shape.x, *hidden, shape.arms])  # g
-        self.informed_propensity = Mlp(members, [shape.x + PHI_WIDTH, *hidden, shape.arms])  # g̃
+        self.phi = Mlp(members, [shape.s, PHI_WIDTH, PHI_WIDTH, PHI_WIDTH], gains=READING)  # ψ_η
+        self.propensity = Mlp(members, [shape.x, *hidden, shape.arms], gains=READING)  # g
+        self.informed_propensity = Mlp(members, [shape.x + PHI_WIDTH, *hidden, shape.arms], gains=READING)  # g̃
         self.teacher = teacher(replace(design, phi_width=PHI_WIDTH))  # q
         self.student = Student(members, shape)
 

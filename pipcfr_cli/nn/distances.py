@@ -26,9 +26,9 @@ def masses(arm: Tensor, weight: Tensor, arms: int) -> tuple[Tensor, Tensor]:
 
 
 def mmd(points: Tensor, arm: Tensor, weight: Tensor, arms: int) -> Tensor:
-    """The squared maximum mean discrepancy under the kernel exp(-|a - b|²)."""
+    """The squared maximum mean discrepancy under a Gaussian kernel as wide as the unit ball."""
     control, treated = masses(arm, weight, arms)
-    gap, kernel = treated - control, squared_distances(points[:, :ROWS]).neg().exp()
+    gap, kernel = treated - control, (squared_distances(points[:, :ROWS]) / -8).exp()
     return (gap @ kernel * gap).sum((1, 2))
 
 

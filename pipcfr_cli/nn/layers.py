@@ -9,9 +9,9 @@ from torch.nn import functional
 
 
 class Linear(nn.Module):
-    def __init__(self, members: int, inputs: int, outputs: int) -> None:
+    def __init__(self, members: int, inputs: int, outputs: int, gain: float = 1) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(members, outputs, inputs).uniform_(-1, 1) / max(inputs, 1) ** 0.5)
+        self.weight = nn.Parameter(torch.empty(members, outputs, inputs).uniform_(-gain, gain) / max(inputs, 1) ** 0.5)
         self.bias = nn.Parameter(torch.zeros(members, 1, outputs))
 
     def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
@@ -28,13 +28,16 @@ class Mlp(nn.Module):
     """Linear layers of the given widths, input first, with ELU between them.
 
     Each member has `towers` such networks on the same input; their outputs come side by side.
+    `gains` scale the starting weights of the first layer and of the rest.
     """
 
-    def __init__(self, members: int, widths: Sequence[int], towers: int = 1) -> None:
+    def __init__(
+        self, members: int, widths: Sequence[int], towers: int = 1, gains: tuple[float, float] = (1, 1)
+    ) -> None:
         super().__init__()
         self.towers = towers
-        self.first = Linear(members, widths[0], towers * widths[1])
-        self.rest = nn.ModuleList(Linear(members * towers, *pair) for pair in pairwise(widths[1:]))
+        self.first = Linear(members, widths[0], towers * widths[1], gains[0])
+        self.rest = nn.ModuleList(Linear(members * towers, *pair, gains[1]) for pair in pairwise(widths[1:]))
 
     def forward(self, x: Tensor) -> Tensor:
         """[members, rows, towers * last width]"""

@@ -64,7 +64,7 @@ class Run(Generic[N]):
             self._restore(saved)
         elif self.plan.patience:
             self._keep_best(self._held_out_losses())  # training may never improve on where it starts
-        while len(self.curves) < self.plan.epochs and not self._stopped().all():
+        while len(self.curves) < self.plan.epochs and self.waited.min() < (self.plan.patience or torch.inf):
             self._train_epoch(len(self.curves))
             losses = self._held_out_losses()
             self._keep_best(losses)
@@ -102,20 +102,12 @@ class Run(Generic[N]):
         sums = self.team.sum(sums).cpu()
         return sums[:-1] / sums[-1].clamp_min(1e-12)
 
-    def _stopped(self) -> Tensor:
-        return self.waited >= (self.plan.patience or torch.inf)
-
     def _keep_best(self, losses: Tensor) -> None:
-        better = ((losses <= self.best_losses) | (self.plan.patience == 0)) & ~self._stopped()
-        gained = better & (losses + self.plan.tolerance * losses.abs() <= self.best_losses)
+        better = (losses <= self.best_losses) | (self.plan.patience == 0)
+        gained = losses + self.plan.tolerance * losses.abs() <= self.best_losses
         self.best_losses, self.waited = losses.where(better, self.best_losses), (self.waited + 1) * ~gained
-        weights = self.stepper.weights
-        self.best_weights = weights.where(self._by_weight(better), self.best_weights)
-        if self._stopped().any():  # a part that has stopped is put back, since others may still learn from it
-            self.stepper.assign(self.best_weights.where(self._by_weight(self._stopped()), weights))
-
-    def _by_weight(self, flags: Tensor) -> Tensor:
-        return flags.flatten().to(self.team.device).index_select(0, self.stepper.owner)
+        replaced = better.flatten().to(self.team.device).index_select(0, self.stepper.owner)
+        self.best_weights = self.stepper.weights.where(replaced, self.best_weights)
 
     def _state(self) -> State:
         own = ("blocks_done", "best_weights", "best_losses", "waited", "curves")

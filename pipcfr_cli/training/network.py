@@ -23,11 +23,11 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def parts(self) -> dict[str, nn.Module]:
-        """The pieces that stop, and keep their best weights, each on its own. They hold every trained parameter."""
+        """The pieces that each keep the weights of their own best epoch. Together they hold every trained parameter."""
         return {"loss": self}
 
     def held_out_losses(self, rows: Rows, weight: Tensor) -> list[Tensor]:
-        """What each of the parts stops on."""
+        """What each of the parts is judged by."""
         return [self.loss(rows, weight)]
 
 

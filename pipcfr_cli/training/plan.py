@@ -8,7 +8,7 @@ from pipcfr_cli.settings import Settings
 @dataclass(frozen=True)
 class Plan:
     epochs: int = 100
-    patience: int = 10  # epochs without a better held-out loss before a part stops; 0 never stops
+    patience: int = 10  # stop once every part of every member has gone this many epochs without gain; 0 never stops
     tolerance: float = 1e-4  # a loss that falls by less than this share is kept, but does not renew the patience
     batch_size: int = 256  # over all processes; rounded so that a block holds whole batches
     learning_rate: float = 1e-3
