@@ -20,6 +20,8 @@ def print_summary(result: Evaluation) -> None:
         )
         for sentence in wording.about_arm(result, arm):
             say(f"  {sentence}")
+        if arm.calibration and len(arm.calibration) > 1 and not result.training:
+            print_table(wording.groups_table("fifth of the ranking", arm.calibration))
         if result.by and arm.subgroups:
             print_table(wording.groups_table(result.by, arm.subgroups))
     for paragraph in (wording.about_policy(result), wording.about_training(result.training)):

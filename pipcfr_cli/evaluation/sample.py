@@ -6,7 +6,7 @@ from pipcfr_cli.encoding import Study
 from pipcfr_cli.evaluation.columns import cut_columns, explaining, ranks
 from pipcfr_cli.evaluation.overlap import imbalance, inverse_chances, poor_overlap
 from pipcfr_cli.evaluation.result import Balance, Driver, Histogram
-from pipcfr_cli.evaluation.scored import Scored
+from pipcfr_cli.evaluation.scored import ROUNDING, Scored
 
 DRIVERS = 4
 DRIVER_SHARE = 0.03  # the least share of the variance of predicted effects that makes a column worth naming
@@ -35,7 +35,10 @@ class Sample:
     def drivers(self, arm: int) -> list[Driver]:
         rows, effect = self.rows, np.nan_to_num(self.rows.effects[:, arm - 1])
         levels = np.bincount(rows.fold, effect) / np.bincount(rows.fold, rows.predicted).clip(min=1)
-        leading = explaining(self._columns, effect - levels[rows.fold], rows.predicted)[:DRIVERS]
+        centred = (effect - levels[rows.fold]) * rows.predicted
+        if centred.std() < ROUNDING * self._study.outcome.scale:
+            return []
+        leading = explaining(self._columns, centred, rows.predicted)[:DRIVERS]
         return [
             Driver(column=column.name, share=share, effects=column.profile(effect, rows.predicted))
             for share, column in leading

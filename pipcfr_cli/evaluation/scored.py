@@ -13,6 +13,8 @@ from pipcfr_cli.rows import Rows
 
 Predict = Callable[[Rows], Prediction]
 
+ROUNDING = 4e-6  # of Y's scale: what float32 outcomes add to an effect that is the same for all
+
 
 @dataclass
 class Scored:

@@ -4,14 +4,13 @@ import numpy as np
 
 from pipcfr_cli.evaluation.ranking import Ranking
 from pipcfr_cli.evaluation.result import Arm, Group
-from pipcfr_cli.evaluation.scored import Scored
+from pipcfr_cli.evaluation.scored import ROUNDING, Scored
 from pipcfr_cli.evaluation.tally import Tally
 from pipcfr_cli.rows import Team
 
 FIFTHS = ("highest", "2nd", "middle", "4th", "lowest")
-FEWEST_OUTCOMES = 10  # in each of the two arms, for a ranking to be judged
+FEWEST_OUTCOMES = 20  # in each of the two arms, for a ranking to be judged
 FEWEST_CLUSTERS = 5
-ROUNDING = 4e-6  # of Y's scale: what float32 outcomes add to an effect that is the same for all
 
 
 class Variation:

@@ -7,8 +7,8 @@ from pipcfr_cli.evaluation.result import Arm, Balance, Evaluation, Group, Interv
 NO_USE = 0.01  # a share of noise too small to speak of
 
 HEADLINES = {
-    "varies": "The effect varies, and the model can tell on whom",
-    "average-only": "There is an average effect, but no proof of who gains more",
+    "varies": "The effect differs between rows, and the model can rank them",
+    "average-only": "There is an average effect, but no proof that the model can rank rows",
     "undetected": "No effect was detected",
     None: "Errors against the true effects",
 }
@@ -150,7 +150,10 @@ def about_training(training: Training | None) -> list[str]:
     ]
     if not account.responses:
         sentences.append("It showed no response to the treatment that depends on X.")
-    sentences.append(f"The effect taken out with the noise, and put back, has a size of {_by_arm(account.put_back)}.")
+    if any(account.put_back.values()):
+        sentences.append(f"Some effect went out with the noise and was put back: {_by_arm(account.put_back)} in size.")
+    else:
+        sentences.append("No effect was found to have gone out with the noise, so none was put back.")
     return sentences + training.notes
 
 

@@ -10,13 +10,13 @@ from markupsafe import Markup
 from matplotlib import rc_context, rcParamsDefault
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from pipcfr_cli.evaluation.result import Driver, Group, Histogram, Interval, PostTreatment
 
 MODEL, OBSERVED, QUIET, INK = "#2563eb", "#0f766e", "#94a3b8", "#475569"
-WIDTH, HEIGHT = 4.6, 2.5  # inches
-LABELLED = 0.27  # the left margin beside labels, as a share of the width
+WIDTH, HEIGHT = 4.2, 2.4  # inches
+LABELLED = 0.31  # the left margin beside labels, as a share of the width
 LABEL_LENGTH = 16
 MOST_BARS = 12
 
@@ -24,7 +24,7 @@ STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "pipcfr",  # the same result gives the same page
     "text.parse_math": False,
-    "font.size": 9.5,
+    "font.size": 10,
     "font.sans-serif": ["DejaVu Sans"],
     "text.color": INK,
     "axes.labelcolor": INK,
@@ -59,16 +59,16 @@ def spread(effects: Histogram, average: Interval | None) -> Markup:
     axes.axvline(0, color=QUIET, linewidth=1)
     if average:
         axes.axvline(average.estimate, color=OBSERVED, linewidth=2)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.yaxis.set_major_formatter(_percent)
     return _svg(axes)
 
 
 def gain(curve: Sequence[Interval]) -> Markup:
-    axes, shares = _axes("share treated, from the highest predicted effect down"), np.linspace(0, 1, len(curve))
+    axes, shares = _axes("share treated, highest predictions first"), np.linspace(0, 1, len(curve))
     axes.fill_between(shares, [at.low for at in curve], [at.high for at in curve], color=OBSERVED, alpha=0.16, lw=0)
     axes.plot(shares, [at.estimate for at in curve], color=OBSERVED, linewidth=2)
     axes.axhline(0, color=QUIET, linewidth=1)
-    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.xaxis.set_major_formatter(_percent)
     return _svg(axes)
 
 
@@ -106,7 +106,7 @@ def overlap(chances: Sequence[Histogram]) -> Markup:
     for side, colour in zip(chances, (QUIET, MODEL), strict=True):
         axes.stairs(side.shares, side.edges, fill=True, color=colour, alpha=0.55)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, 0))
+        axis.set_major_formatter(_percent)
     return _svg(axes)
 
 
@@ -121,13 +121,17 @@ def losses(curve: Sequence[float]) -> Markup:
     return _svg(axes)
 
 
-def _axes(label: str, left: float = 0.13, height: float = HEIGHT, grid: str = "y") -> Axes:
+def _percent(share: float, place: int) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def _axes(label: str, left: float = 0.14, height: float = HEIGHT, grid: str = "y") -> Axes:
     bottom, top = 0.5 / height, 0.18 / height
-    axes = Figure((WIDTH, height)).add_axes((left, bottom, 0.95 - left, 1 - bottom - top))
+    axes = Figure((WIDTH, height)).add_axes((left, bottom, 0.94 - left, 1 - bottom - top))
     axes.set_xlabel(label)
     axes.xaxis.set_label_coords(0.5, -0.3 / (height - 0.68))
     axes.set_title("", y=1)  # a place given by hand is not worked out from the text
-    axes.locator_params(nbins=4)
+    axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
     (axes.xaxis if grid == "x" else axes.yaxis).grid(True)
     return axes
 
