@@ -11,7 +11,7 @@ from pipcfr_cli.errors import InputError
 
 
 def fold(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def natural(name: str) -> tuple[list[str], str]:

@@ -82,7 +82,7 @@ def test_a_saved_study_scores_columns_in_any_order_and_ignores_extra_ones(frame)
     other = frame.select(pl.lit("x").alias("extra"), *reversed(X))
     np.testing.assert_array_equal(scored(saved, other).values, encoded(frame, study).x)
     assert studied(frame.select(reversed(frame.columns)), X=X[::-1]).model_dump() == study.model_dump()
-    with pytest.raises(InputError, match="no column 'region'. Did you mean 'regoin'"):
+    with pytest.raises(InputError, match=r"no column 'region'\. Did you mean 'regoin'"):
         scored(saved, frame.rename({"region": "regoin"}))
 
 
@@ -186,6 +186,11 @@ def test_a_stray_word_never_turns_numbers_into_labels(frame, tmp_path, row):
     with pytest.raises(InputError, match=f"line {row + 2}: column 'children' holds 'many'.*categorical"):
         studied(tmp_path / "data.csv")
     assert studied(tmp_path / "data.csv", categorical=["children"]).x.columns[1].labels == ["0", "1", "2", "3", "many"]
+
+
+def test_a_long_run_of_one_word_does_not_hide_the_numbers_after_it(frame):
+    with pytest.raises(InputError, match="row 1: column 'a' holds 'unknown'"):
+        alone(frame, ["unknown"] * 550 + [str(age) for age in range(50)])
 
 
 def test_a_row_of_totals_is_never_taken_as_data(frame, tmp_path):
@@ -324,6 +329,9 @@ def test_a_new_table_is_encoded_in_the_terms_of_the_saved_study(frame):
     assert (study.s.width, study.clusters) == (0, None)
     assert "lacks 'store'" in study.warnings[0]
     assert resurvey(open_table(new.with_columns(y=pl.when("member").then("y"))), saved).s.width == 1
+    renamed = frame.with_columns(pl.col("region").replace("East", "Orient"))
+    count = (frame["region"] == "East").sum()
+    assert f"not seen in training in {count} rows" in resurvey(open_table(renamed), saved).warnings[0]
     assert not resurvey(open_table(frame.with_columns(t=pl.col("rate") < 0.1)), saved).chances
     with pytest.raises(InputError, match="the model's are '0', '1'"):
         resurvey(open_table(frame.with_columns(t="children")), saved)

@@ -148,6 +148,9 @@ class LabelColumn(BaseModel):
         slots = self._slots
         return slots[key] if key in slots else slots.get(checksum(key), len(self.shares))
 
+    def unseen(self, spellings: Counter[str]) -> int:
+        return sum(count for text, count in spellings.items() if self.slot(label_key(text)) == len(self.shares))
+
 
 def by_label(spellings: Counter[str]) -> tuple[Counter[str], dict[str, str]]:
     """For each label's key, its number of rows and its most usual spelling."""

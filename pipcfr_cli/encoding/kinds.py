@@ -32,14 +32,26 @@ def find_kinds(table: Table, columns: Sequence[str], treatment: str | None) -> d
     for batch in table.batches([*cells, *filter(None, [treatment])]) if cells else ():
         batch = with_treatment(batch, treatment) if treatment else batch
         for name in undecided:
-            text = batch.series(name)
-            cells[name] = cells[name].append(text.filter(~is_missing(text)))[:DECIDING_CELLS].rechunk()
+            cells[name] = _more_cells(cells[name], batch.series(name))
         if not (undecided := [name for name in undecided if len(cells[name]) < DECIDING_CELLS]):
             break
     return {
-        name: _kind_of_text(cells[name], table.is_csv) if name in cells else "date" if is_moment(kind) else "number"
+        name: _kind_of_text(cells[name], table.is_untyped(name))
+        if name in cells
+        else "date"
+        if is_moment(kind)
+        else "number"
         for name, kind in types.items()
     }
+
+
+def _more_cells(cells: pl.Series, text: pl.Series) -> pl.Series:
+    cells = pl.concat([cells, text.filter(~is_missing(text))], rechunk=True)
+    first = cells[:DECIDING_CELLS]
+    if len(first) == DECIDING_CELLS and first.n_unique() == 1 and not any(map(str.isdecimal, first[0])):
+        # A sorted column may open with a long run of a word such as "unknown", which says nothing of the rest.
+        return first[:1].append(cells.filter(cells != first[0]))[:DECIDING_CELLS]
+    return first
 
 
 def _kind_of_text(cells: pl.Series, untyped: bool) -> Kind:

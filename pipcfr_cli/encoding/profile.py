@@ -38,7 +38,7 @@ class Profile:
     def __init__(self, kinds: Mapping[str, Kind]) -> None:
         self.kinds = kinds
         self._numbers = {name: kind for name, kind in kinds.items() if kind != "label"}
-        self._spellings: dict[str, Counter[str]] = {name: Counter() for name in kinds if name not in self._numbers}
+        self.spellings: dict[str, Counter[str]] = {name: Counter() for name in kinds if name not in self._numbers}
         self._factors = np.array([_factor(name) for name in self._numbers], np.uint32)
         count = len(self._numbers)
         self._least, self._most, self._empty = np.full(count, np.inf), np.full(count, -np.inf), np.zeros(count, int)
@@ -59,7 +59,7 @@ class Profile:
                 empty[index] = np.count_nonzero(np.isnan(block[row]))
             hashes += np.einsum("c,cr->r", self._factors[chosen], bits(block))
         spellings = {}
-        for name in self._spellings:
+        for name in self.spellings:
             labels = batch.labels(name)
             spellings[name] = labels.counts()
             hashes += labels.lookup(checksum).astype(np.uint32) * _factor(name)
@@ -70,8 +70,8 @@ class Profile:
         self._empty += measures.empty
         self._keep(measures.sample, measures.tickets)
         for name, spellings in measures.spellings.items():
-            self._spellings[name].update(spellings)
-            if len(self._spellings[name]) > MAX_LABELS:
+            self.spellings[name].update(spellings)
+            if len(self.spellings[name]) > MAX_LABELS:
                 raise InputError(
                     f"Column {name!r} has over {MAX_LABELS:,} different labels, which is the limit. "
                     "If it is an id or free text, take it out of X and S."
@@ -89,7 +89,7 @@ class Profile:
 
     def empty_cells(self) -> dict[str, int]:
         counts = dict(zip(self._numbers, self._empty.tolist(), strict=True))
-        for name, spellings in self._spellings.items():
+        for name, spellings in self.spellings.items():
             counts[name] = sum(count for text, count in spellings.items() if not label_key(text))
         return {name: counts[name] for name in self.kinds}
 
@@ -99,7 +99,7 @@ class Profile:
         for at, (name, kind) in enumerate(self._numbers.items()):
             gaps = bool(self._empty[at])
             fitted[name] = NumberColumn.fit(name, kind == "date", sample[at], self._least[at], self._most[at], gaps)
-        for name, spellings in self._spellings.items():
+        for name, spellings in self.spellings.items():
             fitted[name] = LabelColumn.fit(name, spellings)
         return Encoder(columns=[fitted[name] for name in self.kinds])
 

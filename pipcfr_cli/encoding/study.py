@@ -30,7 +30,7 @@ class Study(BaseModel):
     chances: Chances  # empty if they are not known
     mean_weight: float
     clusters: int | None  # None if no column is named; counting stops at `tally.COUNTED_CLUSTERS`
-    cluster_hashes: list[int] = Field(default=[], exclude=True, repr=False)  # sorted; good for this run only
+    cluster_hashes: bytes = Field(default=b"", exclude=True, repr=False)  # sorted uint64; good for this run only
     content: str  # a hash of X, T and Y that is the same in any order of rows
     fingerprint: str  # a hash of everything that training sees
     warnings: list[str]
@@ -60,8 +60,7 @@ def encode_rows(
     share = range(study.table_rows * rank // size, study.table_rows * (rank + 1) // size)
     columns = [*study.roles.model_copy(update={"id": None}).columns, *extra_columns]
     batches = table.batches(columns, study.x.width + study.s.width, rows=share)
-    known_clusters = np.array(study.cluster_hashes, np.uint64)
-    for batch, encoded in in_threads(lambda batch: _encode(batch, study, known_clusters), batches):
+    for batch, encoded in in_threads(lambda batch: encode_batch(batch, study), batches):
         if extra:
             encoded.extra = np.asarray(extra(batch), np.float64)
         if len(batch):
@@ -69,7 +68,8 @@ def encode_rows(
         yield encoded
 
 
-def _encode(batch: Batch, study: Study, known_clusters: np.ndarray) -> tuple[Batch, Encoded]:
+def encode_batch(batch: Batch, study: Study) -> tuple[Batch, Encoded]:
+    """The batch's rows that have a treatment, as they are and as numbers."""
     roles, codes = study.roles, {label_key(label): code for code, label in enumerate(study.arms)}
     arm = batch.labels(roles.T).lookup(lambda key: codes.get(key, -1))
     batch, arm = batch[arm >= 0], arm[arm >= 0]
@@ -77,8 +77,8 @@ def _encode(batch: Batch, study: Study, known_clusters: np.ndarray) -> tuple[Bat
     weight = batch.numbers([roles.weight])[0].astype(np.float64) if roles.weight else np.ones(len(batch))
     cluster = batch.positions.astype(np.uint64)
     if roles.cluster:
-        hashes = hash_clusters(batch, roles.cluster)
-        cluster = np.where(hashes > known_clusters[-1], hashes, known_clusters.searchsorted(hashes).astype(np.uint64))
+        hashes, known = hash_clusters(batch, roles.cluster), np.frombuffer(study.cluster_hashes, np.uint64)
+        cluster = np.where(hashes > known[-1], hashes, known.searchsorted(hashes).astype(np.uint64))
     return batch, Encoded(
         x=study.x.encode(batch).values,
         s=study.s.encode(batch).values,

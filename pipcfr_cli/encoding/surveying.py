@@ -194,7 +194,7 @@ class _Survey:
             chances=chances,
             mean_weight=tally.weight.mean if roles.weight else 1,
             clusters=len(tally.cluster_hashes) if roles.cluster else None,
-            cluster_hashes=tally.cluster_hashes.tolist(),
+            cluster_hashes=tally.cluster_hashes.tobytes(),
             content=_digest(self.content % 2**64),
             fingerprint=_digest((self.everything % 2**64, arms, chances, self.x.kinds, self.s.kinds)),
             warnings=warnings,
@@ -215,6 +215,11 @@ class _Survey:
                 warnings.append(
                     f"{self.table.name} lacks {listing(absent)}, which training used, so it is judged without."
                 )
+            warnings += [
+                f"{column.name!r} has a label not seen in training in {count:,} rows."
+                for column in self.trained.x.columns
+                if column.kind == "label" and (count := column.unseen(self.x.spellings[column.name]))
+            ]
         return warnings
 
     def _doubt_chances(self, chances: Chances, arms: list[str], arm_rows: list[int]) -> str | None:

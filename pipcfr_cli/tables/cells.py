@@ -8,7 +8,7 @@ import polars as pl
 
 from pipcfr_cli.names import fold
 
-MISSING = ["", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "(null)", "\\n"]
+MISSING = ["", ".", "na", "n/a", "n.a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "(null)", "\\n"]
 FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 FLAG_LETTERS = {"t": "1", "y": "1", "f": "0", "n": "0"}  # only where a column is known to hold flags
 
@@ -79,7 +79,7 @@ def _dressed_number(cell: pl.Expr, mark: str, flags: bool) -> pl.Expr:
 @lru_cache(maxsize=1 << 17)
 def label_key(text: str) -> str:
     """Equal for spellings of one label, such as ' Mail A' and 'mail a', or 1, 1.0 and true. Empty if missing."""
-    key = fold(text)
+    key = fold(text).removesuffix(".")
     if key in MISSING:
         return ""
     if number := re.fullmatch(r"(-?\d+)(?:\.|,(?!\d{3}$))(\d+)", key):

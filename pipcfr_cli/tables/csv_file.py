@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.names import Header, listing
-from pipcfr_cli.tables.csv_layout import MAX_LINE, find_layout, open_text
+from pipcfr_cli.tables.csv_layout import MAX_LINE, find_layout, line_too_long, open_text
 from pipcfr_cli.tables.part import CsvOptions, Part, Piece
 
 STRETCH = 8 << 20  # characters read at a time
@@ -71,7 +71,7 @@ class CsvFile(Part):
     def _line(self, file: IO[str]) -> str:
         line = file.readline(MAX_LINE + 1)
         if len(line) > MAX_LINE:
-            raise InputError(f"{self._path} has a line of over {MAX_LINE:,} characters. Save the table as Parquet.")
+            raise line_too_long(self._path)
         return line
 
     def _without_footer(self, text: str, first_line: int) -> str:
@@ -123,9 +123,11 @@ class CsvFile(Part):
             return None
         names = [str(place) for place in range(len(self.types))]
         chosen = list(dict.fromkeys(names[place] for place in places))
+        copy = pa.BufferOutputStream()  # Arrow's threads abort the process if they let go of Python's memory at exit
+        copy.write(text.encode())
         with suppress(pa.ArrowInvalid):
             table = pyarrow.csv.read_csv(
-                pa.py_buffer(text.encode()),
+                copy.getvalue(),
                 pyarrow.csv.ReadOptions(column_names=names, block_size=2 * MAX_LINE),
                 pyarrow.csv.ParseOptions(delimiter=separator),
                 pyarrow.csv.ConvertOptions(

@@ -46,10 +46,12 @@ def find_layout(path: Path, expect: Sequence[str], options: CsvOptions) -> Layou
     encoding = options.encoding or _encoding(path)
     with open_text(path, encoding) as file:
         head = file.read(HEAD)
+    if not head.strip():
+        raise InputError(f"{path} is empty. Export the table again.")
+    if max(map(len, head.split("\n"))) > MAX_LINE:
+        raise line_too_long(path)
     if len(head) == HEAD:
         head = head[: head.rfind("\n") + 1]
-    if not head.strip():
-        raise InputError(f"{path} is empty, or has a line of over {MAX_LINE:,} characters. Export the table again.")
     choices = [
         (*_best_header(list(islice(_rows(head, separator), HEADER_WITHIN)), expect), separator)
         for separator in options.separator or SEPARATORS
@@ -64,6 +66,10 @@ def find_layout(path: Path, expect: Sequence[str], options: CsvOptions) -> Layou
     spaced = f"{separator} " in head.split("\n", header_end)[header_end - 1]
     marks = _marks(body, len(names), separator, options.decimal)
     return Layout(encoding, separator, header_end, names, spaced, marks)
+
+
+def line_too_long(path: Path) -> InputError:
+    return InputError(f"{path} has a line of over {MAX_LINE:,} characters, which is the limit. Save it as Parquet.")
 
 
 @contextmanager

@@ -51,6 +51,10 @@ class Table:
         """What reading has left out."""
         return [note for part in self._parts for note in part.notes]
 
+    def is_untyped(self, column: str) -> bool:
+        """Whether a column is text only because its file, or its folder's name, has no other type."""
+        return self.is_csv or column not in self._parts[0].header
+
     def type_of(self, column: str) -> pa.DataType:
         """The one type in which a column is read from every part."""
         kinds = {_plain(part.types[part.header.index(column)]) for part in self._parts if column in part.header}
