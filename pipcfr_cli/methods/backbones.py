@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from pipcfr_cli.methods.base import Fit
 from pipcfr_cli.methods.ensemble import READING, WIDTH, Ensemble, Regressor, arm_shares
 from pipcfr_cli.nn import distances
-from pipcfr_cli.nn.layers import Linear, Mlp
+from pipcfr_cli.nn.layers import Linear, Mlp, side_by_side
 from pipcfr_cli.nn.losses import cross_entropy, log_chances, of_arm
 from pipcfr_cli.rows import Rows, Shape
 from pipcfr_cli.settings import FOLDS, Ipm
@@ -91,7 +91,7 @@ class Drcfr(Tarnet):
 
     def objective(self, rows: Rows, weight: Tensor, representation: Tensor, outcomes: Tensor) -> Tensor:
         confounders, adjustments = representation.chunk(2, 2)
-        treatment = self.treatment(torch.cat([self.instruments(rows.x), confounders], 2))
+        treatment = self.treatment(side_by_side(self.instruments(rows.x), confounders))
         confounding = self.confounding(confounders.detach())
         assignment = cross_entropy(treatment, rows.arm) + cross_entropy(confounding, rows.arm)
         reweighted = self.factual(rows, weight * self.importance(confounding.detach(), rows.arm), outcomes)

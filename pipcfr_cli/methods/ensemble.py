@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pipcfr_cli.methods.base import Prediction
-from pipcfr_cli.nn.layers import Mlp
+from pipcfr_cli.nn.layers import Mlp, side_by_side
 from pipcfr_cli.rows import Rows, Shape, Store
 from pipcfr_cli.training.checkpoint import State
 from pipcfr_cli.training.network import held_out_mean
@@ -32,7 +32,7 @@ class Regressor(nn.Module):
 
     def outcomes(self, representation: Tensor, phi: Tensor | None = None) -> Tensor:
         """[members, rows, arms]"""
-        return self.heads(representation if phi is None else torch.cat([representation, phi], 2)).float()
+        return self.heads(representation if phi is None else side_by_side(representation, phi)).float()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.outcomes(self.represent(x))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pipcfr_cli.methods.backbones import BACKBONES, Design, Tarnet
 from pipcfr_cli.methods.base import Fit
 from pipcfr_cli.methods.ensemble import READING, WIDTH, Ensemble, Regressor
-from pipcfr_cli.nn.layers import Mlp
+from pipcfr_cli.nn.layers import Linear, Mlp
 from pipcfr_cli.nn.losses import cross_entropy, kl_divergence, log_chances, of_arm, pip_loss
 from pipcfr_cli.rows import Rows, Shape
 from pipcfr_cli.training.checkpoint import State
@@ -43,23 +43,38 @@ class Student(nn.Module):
         return self.level(x) + outcomes - outcomes[:, :, :1]
 
 
+class InformedPropensity(nn.Module):
+    """g̃. Its first layer is in two halves, for X and for φ, so that the wide one runs only once."""
+
+    def __init__(self, members: int, shape: Shape) -> None:
+        super().__init__()
+        self.layers = Mlp(members, [shape.x, WIDTH, WIDTH, WIDTH, shape.arms], gains=READING)
+        self.from_phi = Linear(members, PHI_WIDTH, WIDTH, READING[0])
+
+    def forward(self, x: Tensor, phi: Tensor) -> tuple[Tensor, Tensor]:
+        """The same logits twice: with a gradient to g̃ alone, and with one to φ alone."""
+        from_x = self.layers.first(x)
+        learning = self.layers.after_first(from_x + self.from_phi(phi.detach()))
+        return learning, self.layers.after_first(from_x.detach() + self.from_phi(phi, frozen=True), frozen=True)
+
+
 class Pipcfr(Network):
     """One backward pass makes all of Algorithm 1's updates, since each loss is cut off from what it must not move."""
 
     def __init__(self, design: Design, teacher: type[Tarnet], kl_weight: float) -> None:
         super().__init__(design.members)
-        members, shape, hidden = design.members, design.shape, [WIDTH] * 3
+        members, shape = design.members, design.shape
         self.kl_weight = kl_weight  # γ
         self.phi = Mlp(members, [shape.s, PHI_WIDTH, PHI_WIDTH, PHI_WIDTH], gains=READING)  # ψ_η
-        self.propensity = Mlp(members, [shape.x, *hidden, shape.arms], gains=READING)  # g
-        self.informed_propensity = Mlp(members, [shape.x + PHI_WIDTH, *hidden, shape.arms], gains=READING)  # g̃
+        self.propensity = Mlp(members, [shape.x, WIDTH, WIDTH, WIDTH, shape.arms], gains=READING)  # g
+        self.informed_propensity = InformedPropensity(members, shape)  # g̃
         self.teacher = teacher(replace(design, phi_width=PHI_WIDTH))  # q
         self.student = Student(members, shape)
 
     def losses(self, rows: Rows, weight: Tensor) -> dict[str, Tensor]:
         phi = self.phi(rows.s)
         plain = self.propensity(rows.x)
-        informed, probed = self.informed_logits(rows.x, phi)
+        informed, probed = self.informed_propensity(rows.x, phi)
         representation = self.teacher.regressor.represent(rows.x)
         imputed = self.teacher.regressor.outcomes(representation, phi)
         # Eq. 9 as printed has the sign reversed; the text asks for the divergence to be minimised.
@@ -72,13 +87,6 @@ class Pipcfr(Network):
             "teacher": self.teacher.objective(rows, weight, representation, imputed),  # Eq. 10
             **self.student_losses(rows, weight, imputed.detach()),
         }
-
-    def informed_logits(self, x: Tensor, phi: Tensor) -> tuple[Tensor, Tensor]:
-        """g̃ twice: with a gradient to its own weights alone, and with one to φ alone."""
-        network = self.informed_propensity
-        first = network.first(torch.cat([x.expand(len(phi), -1, -1), phi.detach()], 2))
-        probe = first.detach() + (phi - phi.detach()) @ network.first.weight.detach()[:, :, -PHI_WIDTH:].mT
-        return network.after_first(first), network.after_first(probe, frozen=True)
 
     def student_losses(self, rows: Rows, weight: Tensor, imputed: Tensor) -> dict[str, Tensor]:
         outcomes, weight = self.student.regressor(rows.x), weight * rows.observed

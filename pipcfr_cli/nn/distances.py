@@ -7,7 +7,7 @@ depends on the data, and an arm with no weight adds nothing.
 import torch
 from torch import Tensor
 
-ROWS = 256  # the cost is quadratic, so only a batch's first rows are compared; batches are in random order
+ROWS = 128  # the cost is quadratic, so only a batch's first rows are compared; batches are in random order
 TINY = 1e-12
 
 

@@ -1,4 +1,8 @@
-"""Layers. Inputs are [rows, width] when all members share them, else [members, rows, width]."""
+"""Layers. Inputs are [rows, width] when all members share them, else [members, rows, width].
+
+Inside, and in the memory of what they return, rows are the last axis. Neither towers nor a weight's gradient
+then need a transposing copy.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,16 +16,17 @@ class Linear(nn.Module):
     def __init__(self, members: int, inputs: int, outputs: int, gain: float = 1) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(members, outputs, inputs).uniform_(-gain, gain) / max(inputs, 1) ** 0.5)
-        self.bias = nn.Parameter(torch.zeros(members, 1, outputs))
+        self.bias = nn.Parameter(torch.zeros(members, outputs, 1))
 
     def forward(self, x: Tensor, frozen: bool = False) -> Tensor:
         """[members, rows, outputs]. When `frozen`, gradients pass through to `x` and leave the layer alone."""
+        return self.rows_last(x.to(self.weight.dtype).mT, frozen).mT
+
+    def rows_last(self, x: Tensor, frozen: bool) -> Tensor:
         weight, bias = (self.weight.detach(), self.bias.detach()) if frozen else (self.weight, self.bias)
-        x = x.to(weight.dtype)
         if x.dim() == 3:
-            return torch.baddbmm(bias, x, weight.mT)
-        side_by_side = functional.linear(x, weight.flatten(0, 1), bias.flatten())
-        return side_by_side.unflatten(1, weight.shape[:2]).transpose(0, 1)
+            return torch.baddbmm(bias, weight, x)
+        return torch.addmm(bias.flatten(0, 1), weight.flatten(0, 1), x).unflatten(0, weight.shape[:2])
 
 
 class Mlp(nn.Module):
@@ -43,11 +48,17 @@ class Mlp(nn.Module):
         """[members, rows, towers * last width]"""
         return self.after_first(self.first(x))
 
-    def after_first(self, hidden: Tensor, frozen: bool = False) -> Tensor:
+    def after_first(self, first: Tensor, frozen: bool = False) -> Tensor:
+        hidden = first.mT
         if self.towers > 1:
-            hidden = hidden.unflatten(2, (self.towers, -1)).transpose(1, 2).flatten(0, 1)
-        for layer in self.rest:
-            hidden = layer(functional.elu(hidden), frozen)
+            hidden = hidden.unflatten(1, (self.towers, -1)).flatten(0, 1)
+        for depth, layer in enumerate(self.rest):
+            hidden = layer.rows_last(functional.elu(hidden, inplace=depth > 0), frozen)
         if self.towers > 1:
-            hidden = hidden.unflatten(0, (-1, self.towers)).transpose(1, 2).flatten(2)
-        return hidden
+            hidden = hidden.unflatten(0, (-1, self.towers)).flatten(1, 2)
+        return hidden.mT
+
+
+def side_by_side(first: Tensor, second: Tensor) -> Tensor:
+    """Two layers' outputs as one input."""
+    return torch.cat([first.mT, second.mT], 1).mT

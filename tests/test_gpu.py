@@ -1,0 +1,49 @@
+import pytest
+import torch
+from studies import NEW_X, make_job, pehe, study
+
+from pipcfr_cli import methods
+from pipcfr_cli.rows import Team, store
+from pipcfr_cli.settings import CATALOGUE
+from pipcfr_cli.training import step
+from pipcfr_cli.training.checkpoint import Checkpoint
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+GPU = Team(torch.device("cuda", 0))
+NETWORKS = [{"method": method} for method, entry in CATALOGUE.items() if "members" in entry.takes]
+
+
+@pytest.mark.parametrize("settings", [*NETWORKS, {"method": "pipcfr-paper", "ipm": "wasserstein"}], ids=str)
+def test_a_method_learns_on_the_gpu_and_scores_alike_on_the_cpu(tmp_path, monkeypatch, settings):
+    monkeypatch.setattr(step, "BFLOAT16_WORK", 0)
+    job = make_job(tmp_path, study(2000), GPU, epochs=20, **settings)
+    estimator = methods.fit(job).estimator
+    assert pehe(estimator, "cuda") < 0.25
+    state = {name: tensor.cpu() for name, tensor in estimator.state().items()}
+    on_cpu = methods.load(job.settings, job.store.shape, state).predict(NEW_X)
+    torch.testing.assert_close(estimator.predict(NEW_X.cuda()).outcomes.cpu(), on_cpu.outcomes, atol=1e-4, rtol=0)
+
+
+def test_the_recorded_step_equals_the_plain_one(tmp_path, monkeypatch):
+    job = make_job(tmp_path, study(), GPU, method="pipcfr-paper", epochs=3)
+    replayed = methods.fit(job).estimator.predict(NEW_X.cuda())
+    monkeypatch.setattr(step, "recorded", lambda work, batch: lambda block, places: work(block[places]))
+    torch.testing.assert_close(replayed.outcomes, methods.fit(job).estimator.predict(NEW_X.cuda()).outcomes)
+
+
+def test_a_run_on_streamed_blocks_resumes_to_the_same_predictions(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "BLOCK_BYTES", 30_000)
+    monkeypatch.setattr(store, "GPU_SHARE", 0)
+    job = make_job(tmp_path, study(), GPU, method="cfrnet", epochs=4)
+    unbroken = methods.fit(job).estimator.predict(NEW_X.cuda())
+
+    def interrupt(stage, done, total):
+        if done > 0.6 * total:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), Checkpoint(tmp_path / "run") as job.checkpoint:
+        job.progress = interrupt
+        methods.fit(job)
+    job.checkpoint, job.progress = Checkpoint(tmp_path / "run", resume=True), lambda *report: None
+    assert torch.equal(methods.fit(job).estimator.predict(NEW_X.cuda()).outcomes, unbroken.outcomes)
