@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -38,3 +40,31 @@ def pipcfr(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def sample_model(sample_data, tmp_path_factory):
+    """The file of the default model of the sample campaign."""
+    from pipcfr_cli import train
+
+    path = tmp_path_factory.mktemp("sample") / "model.pipcfr"
+    train(sample_data / "train.csv", sample_data / "roles.yaml", path)
+    return path
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts the installed command, or another of this environment, as a process of its own."""
+    started = []
+
+    def run(*words, program="pipcfr", **options):
+        folder = sysconfig.get_path("scripts")
+        environment = os.environ | {"PATH": folder + os.pathsep + os.environ["PATH"]} | options.pop("env", {})
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": tmp_path} | options
+        started.append(subprocess.Popen([Path(folder, program), *map(str, words)], env=environment, **options))
+        return started[-1]
+
+    yield run
+    for process in started:
+        process.terminate()
+        process.wait()

@@ -88,11 +88,3 @@ def write_report(path: Path, result: Evaluation, table: Table, study: Study) -> 
     page = render(result, f"The effect of {study.roles.T} on {study.roles.Y} in {Path(table.name).name}")
     with files.write_whole(path) as file:
         file.write(page.encode())
-
-
-def encode_batch(batch: Any, study: Study) -> Any:
-    import numpy as np
-
-    from pipcfr_cli.encoding.study import _encode
-
-    return _encode(batch, study, np.array(study.cluster_hashes, np.uint64))

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 
 from pipcfr_cli import __version__, methods
-from pipcfr_cli.api.common import Outputs, encode_batch, stored, write_report
-from pipcfr_cli.encoding import Encoder, Study
+from pipcfr_cli.api.common import Outputs, stored, write_report
+from pipcfr_cli.encoding import Encoder, Study, encode_batch
 from pipcfr_cli.evaluation.judge import account, judge
 from pipcfr_cli.methods.base import Fit, Prediction
 from pipcfr_cli.model import Card, Model

@@ -31,6 +31,7 @@ Seed = Annotated[
 ]
 Matched = Annotated[Matching | None, Option(help="Errors against matched rows, a noisy stand-in for the truth.")]
 Epochs = Annotated[int | None, Option(metavar="N", help="The most passes over the data.", rich_help_panel=TUNING)]
+Members = Annotated[int | None, Option(metavar="N", help="Networks to average.", rich_help_panel=TUNING)]
 
 Value = Annotated[
     float | None,

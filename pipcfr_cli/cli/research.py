@@ -50,6 +50,7 @@ def benchmark(
     rows: Rows = None,
     as_json: options.Json = False,
     epochs: options.Epochs = None,
+    members: options.Members = 1,
     jobs: Annotated[int, Option(metavar="N", min=1, help="Draws to run at once.", rich_help_panel=MACHINE)] = 1,
     device: options.Device = "auto",
     threads: options.Threads = None,
@@ -62,7 +63,7 @@ def benchmark(
     from pipcfr_cli.experiments.drawing import draw, grouped
 
     experiment, sources = EXPERIMENTS[name], {"ihdp": ihdp, "news": news}
-    plan = Benchmark(name, out, runs or experiment.runs, sources, rows, epochs)
+    plan = Benchmark(name, out, runs or experiment.runs, sources, rows, {"epochs": epochs, "members": members})
     for study, source in sources.items():
         if not source and any(cell.study == study for cell in experiment.cells):
             warn(f"The {study} study uses simulated stand-ins. Give the public data with --{study}.")
@@ -96,6 +97,7 @@ def compare(
     seed: options.Seed = 0,
     as_json: options.Json = False,
     epochs: options.Epochs = None,
+    members: options.Members = None,
     device: options.Device = "auto",
     threads: options.Threads = None,
     scratch: options.Scratch = None,
@@ -116,6 +118,7 @@ def compare(
             matched=matched,
             seed=seed,
             epochs=epochs,
+            members=members,
             device=device,
             scratch=scratch,
             csv=CsvOptions(separator, decimal, encoding, dates),

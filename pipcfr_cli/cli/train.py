@@ -31,7 +31,7 @@ def train(
         Option(metavar="N", help="Passes with no gain before stopping; 0 never stops.", rich_help_panel=TUNING),
     ] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="Rows in a step.", rich_help_panel=TUNING)] = None,
-    members: Annotated[int | None, Option(metavar="N", help="Networks to average.", rich_help_panel=TUNING)] = None,
+    members: options.Members = None,
     teacher: Annotated[Teacher | None, Option(help="For pipcfr-paper.", rich_help_panel=TUNING)] = None,
     ipm: Annotated[Ipm | None, Option(help="The distance between arms.", rich_help_panel=TUNING)] = None,
     kl_weight: Annotated[float | None, Option(metavar="W", help="For pipcfr-paper.", rich_help_panel=TUNING)] = None,

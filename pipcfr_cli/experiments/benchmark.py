@@ -2,21 +2,21 @@
 
 import signal
 import statistics
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from dataclasses import dataclass, field
-from functools import partial
-from multiprocessing import get_context
+from multiprocessing import active_children, get_context
 from pathlib import Path
 
+from pipcfr_cli import files
+from pipcfr_cli.api.common import make_settings
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.experiments.ledger import Figure, Run, append_result, read_results, standard_error
-from pipcfr_cli.experiments.plans import EXPERIMENTS, REGRESSIONS, Cell, Name
-from pipcfr_cli.files import check_outputs
+from pipcfr_cli.experiments.plans import EXPERIMENTS, Cell, Name, applicable
 from pipcfr_cli.names import nearest
 from pipcfr_cli.progress import Progress, silent
-from pipcfr_cli.settings import CATALOGUE, Entry, check_installed
+from pipcfr_cli.settings import CATALOGUE
 from pipcfr_cli.simulate import Design
 
 
@@ -27,7 +27,7 @@ class Benchmark:
     runs: int
     sources: Mapping[str, Path | None] = field(default_factory=dict)  # by study
     rows: int | None = None
-    epochs: int | None = None
+    tuning: Mapping[str, int | None] = field(default_factory=dict)  # settings, for the methods that take them
 
     def run(
         self,
@@ -40,10 +40,11 @@ class Benchmark:
         """Make the runs of these methods, or of all, that the folder has no result for."""
         draws = self._missing(methods)
         self.folder.mkdir(parents=True, exist_ok=True)
-        check_outputs([self.folder / "results.jsonl"])
+        files.check_outputs([self.folder / "results.jsonl"])
         done, total = 0, sum(map(len, draws))
         progress("Benchmark", done, total)
-        for count in _finished(draws, self.folder, jobs, device, scratch):
+        alone = (count for runs in draws for count in _record(runs, self.folder, device, scratch))
+        for count in alone if jobs == 1 else _in_processes(draws, jobs, self.folder, device, scratch):
             done += count
             progress("Benchmark", done, total)
 
@@ -66,8 +67,7 @@ class Benchmark:
 
     def _runs(self, cell: Cell) -> list[Run]:
         design = Design(self.rows, source=self.sources.get(cell.study), **cell.design)
-        capped = self.epochs and cell.method not in REGRESSIONS and "epochs" in _entry(cell.method).takes
-        settings = cell.settings | ({"epochs": self.epochs} if capped else {})
+        settings = cell.settings | applicable(cell.method, self.tuning)
         seeds = range(self.runs)
         return [
             Run(study=cell.study, seed=seed, design=design, method=cell.method, settings=settings) for seed in seeds
@@ -84,15 +84,10 @@ class Benchmark:
         draws = defaultdict(list)
         for run in sorted(wanted.values(), key=lambda run: run.seed):
             if run.key not in done:
+                if run.method in CATALOGUE:
+                    make_settings(method=run.method, **run.settings)  # refuses now what could not run later
                 draws[run.draw].append(run)
-        for method in CATALOGUE:
-            if any(run.method == method for runs in draws.values() for run in runs):
-                check_installed(method)
         return list(draws.values())
-
-
-def _entry(method: str) -> Entry:
-    return next(entry for name, entry in CATALOGUE.items() if name == method)
 
 
 def _within_noise(gaps: list[float]) -> bool:
@@ -103,17 +98,8 @@ def _within_noise(gaps: list[float]) -> bool:
     return error is not None and not interval(statistics.fmean(gaps), error, len(gaps) - 1).excludes_zero
 
 
-def _finished(draws: list[list[Run]], folder: Path, jobs: int, device: str, scratch: Path | None) -> Iterator[int]:
-    """Counts of runs, as they are recorded."""
-    if jobs == 1:
-        for runs in draws:
-            yield from _record(runs, folder, device, scratch)
-    elif draws:
-        with get_context("spawn").Pool(min(jobs, len(draws)), _stop_with_parent) as pool:
-            yield from pool.imap_unordered(partial(_record_all, folder=folder, device=device, scratch=scratch), draws)
-
-
 def _record(runs: list[Run], folder: Path, device: str, scratch: Path | None) -> Iterator[int]:
+    """Yields 1 for each run that it has recorded."""
     from pipcfr_cli.experiments.runs import run_draw
 
     for result in run_draw(runs, device, scratch):
@@ -121,11 +107,23 @@ def _record(runs: list[Run], folder: Path, device: str, scratch: Path | None) ->
         yield 1
 
 
-def _record_all(runs: list[Run], folder: Path, device: str, scratch: Path | None) -> int:
+def _record_all(runs: list[Run], folder: Path, device: str, scratch: Path) -> int:
     return sum(_record(runs, folder, device, scratch))
 
 
-def _stop_with_parent() -> None:
-    """A worker leaves Ctrl-C to its parent, and clears its scratch files when the parent then ends it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *details: sys.exit())
+def _in_processes(draws: list[list[Run]], jobs: int, folder: Path, device: str, scratch: Path | None) -> Iterator[int]:
+    """Yields each finished draw's number of runs. Workers leave Ctrl-C, and tidying up, to this process."""
+    others = set(active_children())
+    with (
+        files.scratch(scratch, 0) as shared,
+        ProcessPoolExecutor(jobs, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool,
+    ):
+        try:
+            for done in as_completed([pool.submit(_record_all, runs, folder, device, shared) for runs in draws]):
+                yield done.result()
+        except BaseException as error:
+            for worker in set(active_children()) - others:
+                worker.terminate()
+            if isinstance(error, BrokenExecutor):
+                raise InputError("A worker died, perhaps for want of memory. Run again with fewer --jobs.") from error
+            raise

@@ -6,10 +6,10 @@ from pathlib import Path
 from pipcfr_cli.api.common import make_settings
 from pipcfr_cli.encoding import survey
 from pipcfr_cli.evaluation.result import Matching
+from pipcfr_cli.experiments.plans import applicable
 from pipcfr_cli.experiments.standings import Comparison
 from pipcfr_cli.progress import Progress, silent
 from pipcfr_cli.roles import RolesLike, load_roles
-from pipcfr_cli.settings import CATALOGUE
 from pipcfr_cli.tables import CsvOptions, Source, open_table
 
 
@@ -20,17 +20,14 @@ def compare(
     *,
     matched: Matching | None = None,
     seed: int = 0,
-    epochs: int | None = None,
     device: str = "auto",
     scratch: Path | None = None,
     csv: CsvOptions | None = None,
     progress: Progress = silent,
+    **tuning: int | None,
 ) -> Comparison:
-    """`epochs` caps those of the methods that have epochs."""
-    entrants = []
-    for method in dict.fromkeys(methods):
-        takes = CATALOGUE[make_settings(method=method).method].takes
-        entrants.append(make_settings(method=method, seed=seed, epochs=epochs if "epochs" in takes else None))
+    """`tuning` has settings, such as `epochs`, for those of the methods that take them."""
+    entrants = [make_settings(method=name, seed=seed, **applicable(name, tuning)) for name in dict.fromkeys(methods)]
     named = load_roles(roles)
     table = open_table(data, named.columns, csv)
     study = survey(table, named, progress)

@@ -1,7 +1,10 @@
 """The paper's experiments, each as a grid of methods by studies."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from pipcfr_cli.settings import CATALOGUE
 
 Name = Literal["baselines", "teachers", "noise", "length", "kl-weight", "example"]
 
@@ -33,6 +36,12 @@ class Experiment:
 
 
 Entrant = tuple[str, dict[str, Any]]
+
+
+def applicable(method: str, tuning: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of these settings that are given, and that the method takes."""
+    takes = [setting for name, entry in CATALOGUE.items() if name == method for setting in entry.takes]
+    return {setting: value for setting, value in tuning.items() if setting in takes and value is not None}
 
 
 def grid(entrants: list[Entrant], columns: dict[str, tuple[str, dict[str, Any]]]) -> list[Cell]:

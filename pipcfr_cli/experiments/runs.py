@@ -9,8 +9,8 @@ import polars as pl
 import torch
 
 from pipcfr_cli import methods
-from pipcfr_cli.api.common import encode_batch, stored
-from pipcfr_cli.encoding import Study, survey
+from pipcfr_cli.api.common import stored
+from pipcfr_cli.encoding import Study, encode_batch, survey
 from pipcfr_cli.experiments.ledger import Result, Run
 from pipcfr_cli.experiments.plans import REGRESSIONS
 from pipcfr_cli.methods.paper import TaughtFit
