@@ -1,5 +1,6 @@
 import datetime as dt
 import gzip
+import uuid
 from decimal import Decimal
 
 import numpy as np
@@ -90,13 +91,14 @@ def test_csv_as_people_save_it(opened, form):
         ("spend,spend\n1,2\n", "more than one column"),
         ("id,spnd\n1,2\n", "Did you mean 'spnd'"),
         ("", "is empty"),
+        (TIDY.replace("é", "e").replace("ë", "e").encode("utf-16-le"), "--encoding"),
         (b"PK\x03\x04 and so on", "workbook"),
         (b"PAR1 cut short", "as Parquet"),
         (gzip.compress(TIDY.encode())[:-12], "whole and readable"),
         (b"id,spend\n" + b"1,2\n" * 600_000 + b"\xe9,3\n", "--encoding"),
         ("spend," + "x" * 3_000_000, "1,000,000 characters"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_what_cannot_be_read_safely_is_refused_with_its_line(opened, content, message):
     with pytest.raises(InputError, match=message):
@@ -177,6 +179,7 @@ def test_spellings_of_a_label():
     "array",
     [
         pa.array([Decimal("1.50"), None], pa.decimal128(9, 2)),
+        pa.array([Decimal("1.50"), None], pa.decimal32(5, 2)),
         pa.array([Decimal("1.50"), None], pa.decimal256(76, 38)),
         pa.array([1.5, None], pa.float32()).cast(pa.float16()),
         pa.array(["1.5", None]).dictionary_encode(),
@@ -198,6 +201,15 @@ def test_parquet_types_that_hold_numbers(tmp_path, array):
 @pytest.mark.parametrize("zone", [None, "UTC", "America/New_York", "+05:30"])
 def test_time_zones_name_the_same_moment(zone):
     assert days(open_table(pa.table({"at": pa.array([43_200], pa.timestamp("s", zone))})), "at") == [0.5]
+
+
+def test_a_uuid_is_text_and_broken_text_is_refused(tmp_path):
+    key = uuid.UUID(int=7)
+    columns = {"id": pa.array([key.bytes], pa.binary(16)).cast(pa.uuid()), "bad": pa.array([b"\xff"]).view(pa.string())}
+    pq.write_table(pa.table(columns), tmp_path / "data.parquet")
+    assert whole(open_table(tmp_path / "data.parquet"), ["id"]).item() == str(key)
+    with pytest.raises(InputError, match="UTF"):
+        whole(open_table(tmp_path / "data.parquet"), ["bad"])
 
 
 def test_a_partitioned_folder_whose_parts_differ(tmp_path):

@@ -9,9 +9,9 @@ import polars as pl
 import pyarrow as pa
 
 from pipcfr_cli.tables import Batch, Table
-from pipcfr_cli.tables.batch import is_moment, is_text
 from pipcfr_cli.tables.cells import is_missing, parse_numbers
 from pipcfr_cli.tables.dates import parse_dates
+from pipcfr_cli.tables.types import is_moment, is_text
 
 Kind = Literal["number", "flag", "date", "label"]  # a flag is a number that may be written as yes or no
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
 from pipcfr_cli.encoding.arms import Chances, read_chances
@@ -95,7 +94,4 @@ def encode_batch(batch: Batch, study: Study) -> tuple[Batch, Encoded]:
 
 def hash_clusters(batch: Batch, column: str) -> np.ndarray:
     """Rows with no cluster share one."""
-    names = batch.series(column)
-    if names.dtype != pl.Binary:
-        names = batch.text(column).str.strip_chars().str.to_lowercase().fill_null("")
-    return names.hash().to_numpy()
+    return batch.text(column).str.strip_chars().str.to_lowercase().fill_null("").hash().to_numpy()

@@ -14,6 +14,7 @@ from pipcfr_cli.names import listing
 from pipcfr_cli.tables.cells import is_missing, label_key, parse_numbers
 from pipcfr_cli.tables.dates import DAY, parse_dates
 from pipcfr_cli.tables.part import Part
+from pipcfr_cli.tables.types import is_moment, is_text
 
 TENSOR_TYPES = {
     pa.float32(),
@@ -85,10 +86,10 @@ class Batch:
         return pl.DataFrame([self.series(name) for name in dict.fromkeys(names)])
 
     def series(self, name: str) -> pl.Series:
-        return to_series(self.data.column(name)).alias(name)
+        return pl.Series(self.data.column(name)).alias(name)
 
     def text(self, name: str) -> pl.Series:
-        return to_series(self._simple(name)).cast(pl.String)
+        return pl.Series(self._simple(name)).cast(pl.String)
 
     def labels(self, name: str) -> Labels:
         distinct, codes = self._distinct(name)
@@ -109,9 +110,9 @@ class Batch:
             elif pa.types.is_duration(kind):
                 values[index] = self.series(name).dt.total_microseconds().to_numpy() / 1e6
             else:
-                values[index] = to_series(self._simple(name)).cast(pl.Float64).to_numpy()
+                values[index] = pl.Series(self._simple(name)).cast(pl.Float64).to_numpy()
         for mark, indices in by_mark.items():
-            text = to_series(pa.concat_arrays([data.column(index) for index in indices]))
+            text = pl.Series(pa.concat_arrays([data.column(index) for index in indices]))
             parsed, strays = parse_numbers(text, mark, flags)
             values[indices] = parsed.reshape(len(indices), len(self))
             for stray in strays[np.unique(strays // max(len(self), 1), return_index=True)[1]]:
@@ -133,7 +134,7 @@ class Batch:
             days = days if day_first else month_first
         elif differ.any():
             problem = "could be day first or month first. Say which, with --dates dmy or --dates mdy."
-            self.complain(name, differ[codes].argmax(), problem)
+            self.complain(name, int(differ[codes].argmax()), problem)
         stray = np.isnan(days) & ~is_missing(text).to_numpy()
         if stray.any():
             problem = "is not a date like the others. Write it as 2024-03-31, or empty the cell."
@@ -152,29 +153,12 @@ class Batch:
     def _distinct(self, name: str) -> tuple[pl.Series, np.ndarray]:
         """The distinct cells as text, and each row's index among them."""
         coded = pc.dictionary_encode(self._simple(name), null_encoding="encode")
-        return to_series(coded.dictionary).cast(pl.String), to_series(coded.indices).to_numpy()
+        return pl.Series(coded.dictionary).cast(pl.String), pl.Series(coded.indices).to_numpy()
 
     def _unreadable(self, name: str, problem: str) -> float:
         if (filled := self.series(name).is_not_null()).any():
             self.complain(name, filled.to_numpy().argmax(), problem)
         return np.nan
-
-
-def to_series(array: pa.Array) -> pl.Series:
-    """Polars holds neither the widest decimals nor every fixed time zone."""
-    if pa.types.is_decimal256(array.type):
-        array = array.cast(pa.large_string())
-    elif pa.types.is_timestamp(array.type) and (array.type.tz or "").startswith(("+", "-")):
-        array = array.cast(pa.timestamp(array.type.unit, "UTC"))
-    return pl.Series(array)
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
-
-
-def is_moment(kind: pa.DataType) -> bool:
-    return pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind)
 
 
 def _why_no_number(cell: str, mark: str | None) -> str:

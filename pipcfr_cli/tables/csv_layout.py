@@ -59,6 +59,8 @@ def find_layout(path: Path, expect: Sequence[str], options: CsvOptions) -> Layou
     _, (header_end, names), separator = max(choices, key=lambda choice: choice[0])
     if not names:
         raise InputError(f"{path} has no header in its first {HEADER_WITHIN} lines. Put the column names first.")
+    if "\0" in "".join(names):
+        raise InputError(f"{path} is not {encoding} text. Name its encoding, as in --encoding utf-16-le.")
     body = [cells for line, cells in islice(_rows(head, separator), MARK_ROWS) if line > header_end and any(cells)]
     names = [name.strip() for name in names]
     if _has_row_names(names, body, head):

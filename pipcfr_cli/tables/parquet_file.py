@@ -30,6 +30,7 @@ class ParquetFile(Part):
             groups = np.flatnonzero((starts[1:] > wanted.start) & (starts[:-1] < wanted.stop)).tolist()
             first = int(starts[groups[0]]) if groups else 0
             for data in file.iter_batches(size, groups, list(dict.fromkeys(names))):
+                data.validate(full=True)  # polars trusts text to be UTF-8
                 yield Piece(data if data.schema.names == names else data.select(names), first, _numbers(first, data))
                 first += len(data)
 

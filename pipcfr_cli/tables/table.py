@@ -15,11 +15,12 @@ import pyarrow as pa
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.files import TABLE_ENDINGS
 from pipcfr_cli.names import Header, fold
-from pipcfr_cli.tables.batch import Batch, is_text
+from pipcfr_cli.tables.batch import Batch
 from pipcfr_cli.tables.csv_file import CsvFile
 from pipcfr_cli.tables.dates import parse_dates
 from pipcfr_cli.tables.parquet_file import Frame, ParquetFile
 from pipcfr_cli.tables.part import CsvOptions, Part
+from pipcfr_cli.tables.types import common_type, convert
 
 MAX_COLUMNS = 20_000
 BATCH_CELLS = 4_000_000
@@ -57,13 +58,7 @@ class Table:
 
     def type_of(self, column: str) -> pa.DataType:
         """The one type in which a column is read from every part."""
-        kinds = {_plain(part.types[part.header.index(column)]) for part in self._parts if column in part.header}
-        if len(kinds) == 1:
-            return pa.large_string() if pa.null() in kinds else kinds.pop()
-        try:
-            return pa.unify_schemas([pa.schema({"": kind}) for kind in kinds], promote_options="permissive").types[0]
-        except (ValueError, pa.ArrowException):
-            return pa.large_string()
+        return common_type(part.types[part.header.index(column)] for part in self._parts if column in part.header)
 
     def batches(
         self, columns: Sequence[str], width: int = 0, keep_gaps: bool = False, rows: range = EVERY_ROW
@@ -123,6 +118,8 @@ def open_table(source: Source, expect: Sequence[str] = (), options: CsvOptions |
     options = options or CsvOptions()
     if not isinstance(source, str | os.PathLike):
         return Table("the data frame", [Frame(source)], [{}], [], options)
+    if source == "":
+        raise InputError("The path of the table is empty. Give a file, a folder or a glob.")
     path = Path(source)
     try:
         root, files = _find_files(path)
@@ -174,15 +171,6 @@ def _partition(relative: Path) -> dict[str, str]:
     return {unquote(key): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
 
 
-def _plain(kind: pa.DataType) -> pa.DataType:
-    """The type that a column is read as: one kind of text, and no dictionaries."""
-    if pa.types.is_dictionary(kind):
-        return _plain(kind.value_type)
-    if is_text(kind) or pa.types.is_string_view(kind):
-        return pa.large_string()
-    return pa.float32() if pa.types.is_float16(kind) else kind
-
-
 def _nothing(schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
 
@@ -199,7 +187,7 @@ def _conform(
             columns[field.name] if field.name in columns else pa.repeat(folders[fold(field.name)] or None, len(data))
         )
         try:
-            arrays.append(array.cast(field.type))
+            arrays.append(convert(array, field.type))
         except pa.ArrowException as error:
             raise InputError(
                 f"{part.header.source}: column {field.name!r} is {array.type} here, and {field.type} in other parts. "
