@@ -1,7 +1,6 @@
 """From batches of a table to frames of predictions, in the user's unit."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
 
 import numpy as np
 import polars as pl
@@ -52,10 +51,9 @@ class Predictor:
         threads = torch.get_num_threads()
         torch.set_num_threads(1)  # whole batches run side by side instead
         try:
-            with closing(in_threads(lambda batch: self._score(batch, carried, revise), batches)) as results:
-                for frame, counts in results:
-                    self._counts += counts
-                    yield frame
+            for frame, counts in in_threads(lambda batch: self._score(batch, carried, revise), batches):
+                self._counts += counts
+                yield frame
         finally:
             torch.set_num_threads(threads)
 

@@ -1,7 +1,7 @@
 """Score a table that holds X."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -87,7 +87,7 @@ class Request:
         if policy:
             policy.costs(self.study.arms)
 
-    def frames(self, scratch: Path | None = None, progress: Progress = silent) -> Iterator[pl.DataFrame]:
+    def frames(self, scratch: Path | None = None, progress: Progress = silent) -> Generator[pl.DataFrame, None, None]:
         frames = self._scored(progress)
         if self.policy is None:
             yield from frames

@@ -18,8 +18,8 @@ app = typer.Typer(cls=Commands, add_completion=False, no_args_is_help=True, pret
 
 for command in (prepare.init, prepare.validate, train.train, use.predict, use.evaluate, use.inspect):
     app.command()(command)
-for command in (research.simulate, research.benchmark, research.compare):
-    app.command(rich_help_panel="Research")(command)
+for study_command in (research.simulate, research.benchmark, research.compare):
+    app.command(rich_help_panel="Research")(study_command)
 
 
 def show_version(wanted: bool) -> None:

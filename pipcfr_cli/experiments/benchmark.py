@@ -56,8 +56,7 @@ class Benchmark:
             for cell in experiment.cells:
                 found = {run.seed: results[run.key].measures[measure] for run in self._runs(cell) if run.key in results}
                 if values := list(found.values()):
-                    summary = {"runs": len(values), "mean": statistics.fmean(values), "error": standard_error(values)}
-                    figures.append(Figure(row=cell.row, column=cell.column, measure=measure, **summary))
+                    figures.append(Figure.of(cell, measure, values))
                     columns[cell.column].append((figures[-1], found))
             for column in columns.values() if measure.startswith("pehe") else ():
                 best = min(column, key=lambda entry: entry[0].mean)[1]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from pipcfr_cli import files, methods
-from pipcfr_cli.api.common import stored
+from pipcfr_cli.api.common import make_settings, stored
 from pipcfr_cli.encoding import Study
 from pipcfr_cli.encoding.encoded import Encoded
 from pipcfr_cli.errors import InputError
@@ -48,11 +48,12 @@ def hold_contest(
             store = Store(_kept_rows(whole), kept, whole.shape, folder, team, seed + 1)
             jobs = (Job(store, study.outcome, settings, progress=progress) for settings in entrants)
             estimators = {job.settings.method: methods.fit(job).estimator for job in jobs}
-        nuisance = fit_nuisance(Job(whole, study.outcome, Settings(seed=seed), progress=progress))
+        nuisance = fit_nuisance(Job(whole, study.outcome, make_settings(seed=seed), progress=progress))
         scorers = {str(name): _scorer(estimator, nuisance, study) for name, estimator in estimators.items()}
         standings = _rank(whole, nuisance, scorers)
-        for standing in standings if matched else ():
-            standing.pehe_in, standing.pehe_out = _against_matches(whole, scorers[standing.method], matched)
+        if matched:
+            for standing in standings:
+                standing.pehe_in, standing.pehe_out = _against_matches(whole, scorers[standing.method], matched)
     return Comparison(
         rows=study.rows, held_out_rows=held_out_rows, methods=standings, matched=matched, warnings=study.warnings
     )

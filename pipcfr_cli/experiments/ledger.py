@@ -5,10 +5,11 @@ import statistics
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
+from pipcfr_cli.experiments.plans import Cell
 from pipcfr_cli.simulate import Design
 
 
@@ -65,6 +66,11 @@ class Figure(BaseModel):
     mean: float
     error: float | None  # the standard error, if there are two runs or more
     near_best: bool = False  # the lowest in its column, or within noise of that
+
+    @classmethod
+    def of(cls, cell: Cell, measure: str, values: Sequence[float]) -> Self:
+        mean, error = statistics.fmean(values), standard_error(values)
+        return cls(row=cell.row, column=cell.column, measure=measure, runs=len(values), mean=mean, error=error)
 
     def describe(self, runs: int) -> str:
         """As a cell of a table that was meant to have `runs` runs."""
