@@ -10,7 +10,17 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipcfr_cli.errors import InputError
-from pipcfr_cli.tables import CsvOptions, csv_file, in_threads, label_key, open_table, table, threads, write_table
+from pipcfr_cli.tables import (
+    CsvOptions,
+    csv_file,
+    in_threads,
+    label_key,
+    open_table,
+    parquet_file,
+    table,
+    threads,
+    write_table,
+)
 
 TIDY = "id,café,spend\n007,Zoë,1234.5\n008,Ann,\n009,Bob,-0.25\n"
 NAMES = ["id", "café", "spend"]
@@ -233,12 +243,15 @@ def test_a_partitioned_folder_whose_parts_differ(tmp_path):
         whole(open_table(folder), ["x"])
 
 
-def test_a_range_of_rows_skips_the_other_row_groups(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("room", "method"), [(1000, "read_row_groups"), (5, "iter_batches")])
+def test_a_range_of_rows_skips_the_other_row_groups(tmp_path, monkeypatch, room, method):
     pq.write_table(pa.table({"n": range(100)}), tmp_path / "data.parquet", row_group_size=10)
-    asked, read = [], pq.ParquetFile.iter_batches
-    monkeypatch.setattr(pq.ParquetFile, "iter_batches", lambda *given: asked.append(given[2]) or read(*given))
+    asked, read = [], getattr(pq.ParquetFile, method)
+    monkeypatch.setattr(pq.ParquetFile, method, lambda *given: asked.append(given[-2]) or read(*given))
+    monkeypatch.setattr(parquet_file, "WHOLE_GROUP_BYTES", room)
+    monkeypatch.setattr(table, "BATCH_ROWS", 12)
     assert whole(open_table(tmp_path / "data.parquet"), ["n"], rows=range(35, 60))["n"].to_list() == list(range(35, 60))
-    assert asked == [[3, 4, 5]]
+    assert asked == [[3, 4], [5]]
 
 
 def test_data_frames_are_tables():
