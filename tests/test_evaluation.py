@@ -33,8 +33,8 @@ class World:
     def with_columns(self, **columns):
         return replace(self, frame=self.frame.with_columns(**columns))
 
-    def judge(self, predicted=None, by=None, roles=None, cross_fitted=False, **options):
-        """The model predicts `predicted`, or else the truth."""
+    def judge(self, predicted=None, by=None, roles=None, cross_fitted=False, by_fold=0, **options):
+        """The model predicts `predicted`, or else the truth, plus a level that moves `by_fold`."""
         named = load_roles({"X": ["x*"], "T": "t", "Y": "y"} | (roles or {}))
         table = open_table(self.frame, named.columns)
         study = survey(table, named)
@@ -49,7 +49,9 @@ class World:
             return Scores(means, chances, means + torch.where(own, (rows.y[:, None] - means) / chances, 0))
 
         def predict(rows):
-            return Prediction(standardised(self.means if predicted is None else predicted, rows))
+            outcomes = standardised(self.means if predicted is None else predicted, rows)
+            outcomes[:, 1] += by_fold * (rows.fold - 2)
+            return Prediction(outcomes)
 
         nuisance = SimpleNamespace(held_out=scores, needs_s=False)
         with stored(table, study, Team(torch.device("cpu")), by=grouping) as store:
@@ -188,6 +190,15 @@ def test_rows_that_no_member_left_out_count_only_for_the_average():
     partly = study.judge(np.where(np.arange(3000)[:, None] < 1000, study.means, np.nan), cross_fitted=True).arms["1"]
     assert partly.ate == study.judge().arms["1"].ate
     assert sum(group.rows for group in partly.calibration) == 1000 and partly.verdict == "varies"
+
+
+def test_each_folds_own_level_counts_for_nothing_and_shared_training_widens_intervals():
+    study = world()
+    level = study.judge(cross_fitted=True).arms["1"]
+    shifted = study.judge(cross_fitted=True, by_fold=0.3).arms["1"]
+    assert shifted.autoc.estimate == pytest.approx(level.autoc.estimate, abs=1e-3)
+    assert shifted.error_saved.estimate == pytest.approx(level.error_saved.estimate, abs=0.02)
+    assert width(level.autoc) / width(study.judge().arms["1"].autoc) == pytest.approx(2**0.5, rel=0.15)
 
 
 def test_a_table_larger_than_the_sample_is_judged_on_all_its_rows(monkeypatch):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipcfr_cli.evaluation.overlap import poor_overlap
+from pipcfr_cli.evaluation.overlap import poorly_compared
 from pipcfr_cli.evaluation.result import Group, Interval, Level
 from pipcfr_cli.evaluation.scored import Scored
 from pipcfr_cli.evaluation.tally import Tally
@@ -28,7 +28,7 @@ class Mean:
             rows=rows.arm == self.arm,
             chance=rows.weight * rows.propensity[:, self.arm],
             assigned=rows.weight * (rows.arm == self.arm),
-            seen=seen,
+            seen=seen & (rows.weight > 0),
             seen_weight=rows.weight * seen,
             y=rows.weight * seen * rows.y,
         )
@@ -41,7 +41,7 @@ class Mean:
         return Level(
             rows=round(tally.total("rows")),
             outcomes=round(tally.total("seen")),
-            clusters=np.count_nonzero(tally.by_cluster("seen_weight")),
+            clusters=tally.clusters("seen_weight"),
             raw_mean=tally.total("y") / seen_weight if seen_weight else None,
             mean=tally.mean("score"),
         )
@@ -61,7 +61,7 @@ class Average:
 
     def add(self, rows: Scored) -> None:
         weight, score = rows.weight, rows.weight * rows.score(self.arm)
-        poor = poor_overlap(rows.propensity, self._shares)[:, [0, self.arm]].any(1)
+        poor = poorly_compared(rows, self.arm, self._shares)
         self._by_overlap.add(rows.cluster, poor, weight=weight, score=score, control=weight * rows.robust[:, 0])
         if self._labels:
             self._by_subgroup.add(

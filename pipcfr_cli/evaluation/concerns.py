@@ -1,6 +1,6 @@
 """What should worry the user, in sentences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from pipcfr_cli.evaluation.result import Arm, Evaluation, Interval, Level
 from pipcfr_cli.evaluation.wording import comparison, count, percent, span
@@ -24,11 +24,15 @@ def about_giveaways(of_treatment: Sequence[str], of_outcome: Sequence[str]) -> I
         )
 
 
-def about_level(label: str, level: Level) -> Iterator[str]:
-    if level.outcomes < FEW_OUTCOMES:
-        yield f"Arm '{label}' has only {count(level.outcomes, 'outcome')}, so even the intervals are rough."
-    elif level.clusters < FEW_CLUSTERS:
-        yield f"Arm '{label}' is seen in only {count(level.clusters, 'cluster')}, so even the intervals are rough."
+def about_small_arms(levels: Mapping[str, Level]) -> Iterator[str]:
+    small = [
+        f"'{label}' has only "
+        + (count(level.outcomes, "outcome") if level.outcomes < FEW_OUTCOMES else count(level.clusters, "cluster"))
+        for label, level in levels.items()
+        if level.outcomes < FEW_OUTCOMES or level.clusters < FEW_CLUSTERS
+    ]
+    if small:
+        yield f"Arm {', '.join(small)}, so even the intervals are rough."
 
 
 def about_known_chances(label: str, surplus: Interval | None) -> Iterator[str]:
@@ -44,7 +48,7 @@ def about_known_chances(label: str, surplus: Interval | None) -> Iterator[str]:
 def about_arm(result: Evaluation, label: str, arm: Arm) -> Iterator[str]:
     pair = comparison(result, label)
     if arm.ate is None:
-        yield f"{pair}: all rows are in one cluster, so the effect has no interval and is not reported."
+        yield f"{pair}: all the weight is in one cluster, so the effect has no interval and is not reported."
     elif arm.autoc is None:
         yield f"{pair}: too few held-out rows or clusters to judge who gains more. Rely on the average effect alone."
     elif arm.autoc.high < 0:
@@ -54,10 +58,11 @@ def about_arm(result: Evaluation, label: str, arm: Arm) -> Iterator[str]:
 
     if (overlap := arm.overlap) and overlap.poor_share >= POOR_SHARE:
         where = f", most often where {overlap.poor_where}" if overlap.poor_where else ""
-        rest = f" The estimates hold for the other rows, whose average effect is {span(overlap.ate_elsewhere)}."
+        rest = f"The estimates hold for the other rows, whose average effect is {span(overlap.ate_elsewhere)}."
+        rest = rest if overlap.ate_elsewhere else "No like rows are left to compare, so trust none of the estimates."
         yield (
             f"{pair}: {percent(overlap.poor_share)} of rows almost never get one of the two{where}. "
-            f"Their effects are extrapolated, and `predict` marks such rows.{rest if overlap.ate_elsewhere else ''}"
+            f"Their effects are extrapolated, and `predict` marks such rows. {rest}"
         )
     elif (balance := arm.balance) and balance.after > IMBALANCE + balance.by_chance:
         yield (

@@ -36,7 +36,8 @@ class Earnings:
         tally, arms = self._tally, dict(enumerate(self._treatments))
 
         def over_random(mean: Means) -> np.ndarray:
-            return mean["earned"] - sum(mean[f"share_{arm}"] * mean[f"gain_{arm}"] for arm in arms)
+            by_lot = sum(mean[f"share_{arm}"] * mean[f"gain_{arm}"] for arm in arms)
+            return (mean["earned"] - by_lot) * ~np.isclose(mean["earned"], by_lot, 1e-10, 0)  # rounding is no gain
 
         def over_all(arm: int) -> Interval | None:
             return tally.jackknife(lambda mean: mean["earned"] - mean[f"gain_{arm}"])

@@ -36,7 +36,8 @@ def judge(
 ) -> Evaluation:
     """`cross_fitted` says that each fold has a model of its own. Every process calls this and gets the same result."""
     scorer = Scorer(nuisance, predict, study.outcome, cross_fitted)
-    drawn = store.sample(min(SAMPLE_ROWS, SAMPLE_CELLS // (store.shape.x + 1)), nuisance.needs_s)
+    width = 1 + store.shape.x + store.shape.s * nuisance.needs_s
+    drawn = store.sample(min(SAMPLE_ROWS, SAMPLE_CELLS // width), nuisance.needs_s)
     sample = Sample(as_array(drawn.x), scorer(drawn), study)
     ranked, treatments = sample.rows[sample.rows.predicted], range(1, len(study.arms))
 
@@ -64,8 +65,7 @@ def judge(
         record_matched(list(result.arms.values()), store, scorer, matched)
 
     result.warnings += concerns.about_giveaways(sample.giving_away_treatment(), sample.giving_away_outcome())
-    for label, level in result.levels.items():
-        result.warnings += concerns.about_level(label, level)
+    result.warnings += concerns.about_small_arms(result.levels)
     for (label, arm), mean in zip(result.arms.items(), means[1:], strict=True):
         if study.roles.propensity is not None:
             result.warnings += concerns.about_known_chances(label, mean.surplus())

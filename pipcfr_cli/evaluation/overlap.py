@@ -19,6 +19,12 @@ def poor_overlap(propensity: Array, shares: Array) -> Array:
     return propensity < POOR * shares
 
 
+def poorly_compared(rows: Scored, arm: int, shares: np.ndarray) -> np.ndarray:
+    """[rows]: 1 where `arm` or the control is almost never given, else 0."""
+    poor = poor_overlap(rows.propensity, shares)
+    return (poor[:, 0] | poor[:, arm]).astype(int)
+
+
 def inverse_chances(rows: Scored, shares: np.ndarray) -> np.ndarray:
     """[rows, arms], held finite where overlap is poor."""
     return 1 / np.maximum(rows.propensity, POOR * shares / 5)

@@ -17,10 +17,6 @@ UNITS = 500  # half-samples draw from at most this many sets of whole clusters
 HALF_SAMPLES = 200
 CURVE_SHARES = np.linspace(0, 1, 21)
 
-# Each fold's rows taught the models that rank the other folds. Half-samples miss the covariance that this brings,
-# which at worst doubles the variance. benchmarks/coverage.py measures the false alarms that this allowance leaves.
-SHARED_TRAINING_VARIANCE = 1.5
-
 
 @dataclass
 class Ranks:
@@ -55,7 +51,7 @@ class Ranking:
             bins[here] = self._edges[index].searchsorted(-effect[here])
             place[here] = self._shares[index][bins[here]]
         cell = np.ravel_multi_index((fold, cluster // folds % units, bins), self._sums.shape[1:])
-        for sums, values in zip(self._sums, (1.0, weight, weight * score), strict=True):
+        for sums, values in zip(self._sums, (np.ones_like(weight), weight, weight * score), strict=True):
             np.add.at(sums.reshape(-1), cell, values)
         return place
 
@@ -74,8 +70,7 @@ class Ranking:
         by_fold = np.stack([_measures(*sums) for sums in zip(rows, weight, score, strict=True)])
         fold_weight = weight.sum(-1, keepdims=True)
         measures = (by_fold * fold_weight).sum(0) / fold_weight.sum(0)  # [samples, measures]
-        shared = SHARED_TRAINING_VARIANCE if present.any(1).sum() > 1 else 1
-        errors = np.sqrt(shared * measures[1:].var(0, ddof=1))
+        errors = measures[1:].std(0, ddof=1)
         autoc, qini, *curve = (interval(*pair, units - 1) for pair in zip(measures[0], errors, strict=True))
         return Ranks(autoc, qini, curve)
 

@@ -28,7 +28,7 @@ class Level(Finding):
     """The rows of one arm."""
 
     rows: int
-    outcomes: int  # rows whose outcome is known
+    outcomes: int  # rows with an outcome and some weight
     clusters: int = Field(default=0, exclude=True)  # with an outcome, counted up to a few thousand
     raw_mean: float | None = None  # of those outcomes
     mean: Interval | None = None  # had every row been in this arm

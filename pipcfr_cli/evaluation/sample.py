@@ -4,7 +4,7 @@ import numpy as np
 
 from pipcfr_cli.encoding import Study
 from pipcfr_cli.evaluation.columns import cut_columns, explaining, ranks
-from pipcfr_cli.evaluation.overlap import imbalance, inverse_chances, poor_overlap
+from pipcfr_cli.evaluation.overlap import imbalance, inverse_chances, poorly_compared
 from pipcfr_cli.evaluation.result import Balance, Driver, Histogram
 from pipcfr_cli.evaluation.scored import ROUNDING, Scored
 
@@ -33,12 +33,11 @@ class Sample:
         return _histogram(effect.clip(low, high), rows.weight, low - margin, high + margin)
 
     def drivers(self, arm: int) -> list[Driver]:
-        rows, effect = self.rows, np.nan_to_num(self.rows.effects[:, arm - 1])
-        levels = np.bincount(rows.fold, effect) / np.bincount(rows.fold, rows.predicted).clip(min=1)
-        centred = (effect - levels[rows.fold]) * rows.predicted
-        if centred.std() < ROUNDING * self._study.outcome.scale:
+        rows = self.rows
+        effect = rows.effects[:, arm - 1] - rows.fold_offsets(arm)[rows.fold]
+        if not rows.predicted.any() or effect[rows.predicted].std() < ROUNDING * self._study.outcome.scale:
             return []
-        leading = explaining(self._columns, centred, rows.predicted)[:DRIVERS]
+        leading = explaining(self._columns, effect, rows.predicted)[:DRIVERS]
         return [
             Driver(column=column.name, share=share, effects=column.profile(effect, rows.predicted))
             for share, column in leading
@@ -51,7 +50,7 @@ class Sample:
 
     def where_overlap_is_poor(self, arm: int) -> str | None:
         """The column that best tells the rows with poor overlap from the rest, and where on it they are commonest."""
-        poor = poor_overlap(self.rows.propensity, self.shares)[:, [0, arm]].any(1).astype(float)
+        poor = poorly_compared(self.rows, arm, self.shares)
         everyone = np.ones(len(poor), bool)
         for _, column in explaining(self._columns, poor, everyone)[:1]:
             worst = max(column.profile(poor, everyone), key=lambda point: point.mean)

@@ -10,9 +10,11 @@ from pipcfr_cli.encoding.encoded import Outcome
 from pipcfr_cli.methods.base import Prediction
 from pipcfr_cli.nuisance import Nuisance
 from pipcfr_cli.rows import Rows
+from pipcfr_cli.settings import FOLDS
 
 Predict = Callable[[Rows], Prediction]
 
+CHUNK_ROWS = 8192  # bounds the models' working memory
 ROUNDING = 4e-6  # of Y's scale: what float32 outcomes add to an effect that is the same for all
 
 
@@ -43,6 +45,16 @@ class Scored:
         """A noisy but unbiased stand-in for each row's effect."""
         return self.robust[:, arm] - self.robust[:, 0]
 
+    def fold_offsets(self, arm: int) -> np.ndarray:
+        """[FOLDS]: how far each fold's mean predicted effect lies from that of all.
+
+        It runs against the fold's own scores, since its model saw all the others, and says nothing of any row.
+        """
+        weight = self.weight * self.predicted
+        totals = np.bincount(self.fold, weight, FOLDS)
+        sums = np.bincount(self.fold, weight * np.nan_to_num(self.effects[:, arm - 1]), FOLDS)
+        return np.divide(sums - totals * sums.sum() / (totals.sum() or 1), totals, np.zeros(FOLDS), where=totals > 0)
+
 
 @dataclass
 class Scorer:
@@ -52,6 +64,10 @@ class Scorer:
     cross_fitted: bool
 
     def __call__(self, rows: Rows) -> Scored:
+        parts = [vars(self._score(rows[start : start + CHUNK_ROWS])) for start in range(0, len(rows), CHUNK_ROWS)]
+        return Scored(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
+    def _score(self, rows: Rows) -> Scored:
         scores = self.nuisance.held_out(rows)
         low, high = self.outcome.low, self.outcome.high
         outcomes = self._in_unit(self.predict(rows).outcomes)

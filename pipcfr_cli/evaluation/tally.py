@@ -1,6 +1,7 @@
 """Intervals in bounded memory: rows are summed by cluster, and each cluster is left out in turn (the jackknife)."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -31,37 +32,40 @@ class Tally:
 
     def __init__(self, groups: int = 1) -> None:
         self.groups = groups
-        self._sums: dict[str, np.ndarray] = {}  # each [groups * CLUSTERS]
+        self._sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(groups * CLUSTERS))
 
     def add(self, cluster: np.ndarray, group: np.ndarray | int = 0, /, **quantities: np.ndarray) -> None:
         """Each quantity is [rows]. `weight` must be among them, for `mean` divides by it."""
         cell = group * CLUSTERS + cluster
         for name, values in quantities.items():
-            if name not in self._sums:
-                self._sums[name] = np.zeros(self.groups * CLUSTERS)
             np.add.at(self._sums[name], cell, values.astype(np.float64, copy=False))
 
     def pool(self, team: Team) -> None:
-        self._sums = {name: pooled(sums, team) for name, sums in self._sums.items()}
+        names = max(team.gather(list(self._sums)), key=len)  # a process with no rows has seen none
+        self._sums = {name: pooled(self._sums[name], team) for name in names}
 
-    def by_cluster(self, name: str, group: int | None = None) -> np.ndarray:
+    def _by_cluster(self, name: str, group: int | None = None) -> np.ndarray:
         """[CLUSTERS] sums of one group, or of all."""
         sums = self._sums[name].reshape(self.groups, CLUSTERS)
         return sums.sum(0) if group is None else sums[group]
 
     def total(self, name: str, group: int | None = None) -> float:
-        return float(self.by_cluster(name, group).sum())
+        return float(self._by_cluster(name, group).sum())
+
+    def clusters(self, name: str) -> int:
+        """How many have some of this quantity."""
+        return int(np.count_nonzero(self._by_cluster(name)))
 
     def mean(self, name: str, group: int | None = None) -> Interval | None:
         return self.jackknife(lambda means: means[name], group)
 
     def jackknife(self, statistic: Callable[[Means], np.ndarray], group: int | None = None) -> Interval | None:
         """The interval for a smooth function of the quantities' means; None where the clusters do not allow one."""
-        present = self.by_cluster("weight", group) > 0
+        present = self._by_cluster("weight", group) > 0
         clusters = int(present.sum())
         if clusters < 2:
             return None
-        sums = {name: self.by_cluster(name, group)[present] for name in self._sums}
+        sums = {name: self._by_cluster(name, group)[present] for name in self._sums}
         totals = {name: values.sum() - np.append(0, values) for name, values in sums.items()}  # first, of all clusters
         with np.errstate(all="ignore"):
             values = statistic({name: total / totals["weight"] for name, total in totals.items()})

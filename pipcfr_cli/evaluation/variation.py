@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipcfr_cli.evaluation.ranking import Ranking
-from pipcfr_cli.evaluation.result import Arm, Group
+from pipcfr_cli.evaluation.result import Arm, Group, Interval
 from pipcfr_cli.evaluation.scored import ROUNDING, Scored
 from pipcfr_cli.evaluation.tally import Tally
 from pipcfr_cli.rows import Team
@@ -12,6 +12,10 @@ FIFTHS = ("highest", "2nd", "middle", "4th", "lowest")
 FEWEST_OUTCOMES = 20  # in each of the two arms, for a ranking to be judged
 FEWEST_CLUSTERS = 5
 
+# Each fold's rows taught the models that rank the other folds. Where all they taught is noise, every pair of rows
+# thus counts twice, and the variance is double what resampling shows.
+SHARED_TRAINING = 2**0.5
+
 
 class Variation:
     """One arm's ranking measures, calibration and error, over the rows that have a prediction."""
@@ -19,10 +23,13 @@ class Variation:
     def __init__(self, arm: int, sample: Scored, folds: int, scale: float) -> None:
         self.arm, self._by_fifth = arm, Tally(len(FIFTHS))
         self._ranking = Ranking(sample.effects[:, arm - 1], sample.fold, folds, ROUNDING * scale)
+        self._offsets = sample.fold_offsets(arm)
+        self._widening = SHARED_TRAINING if len(np.unique(sample.fold)) > 1 else 1
 
     def add(self, rows: Scored) -> None:
         weight, effect, score = rows.weight, rows.effects[:, self.arm - 1], rows.score(self.arm)
         place = self._ranking.add(effect, rows.fold, rows.cluster, weight, score)
+        effect = effect - self._offsets[rows.fold]
         self._by_fifth.add(
             rows.cluster,
             (place * len(FIFTHS)).astype(int),
@@ -43,11 +50,12 @@ class Variation:
         """Write the measures into `arm`, unless the rows are too few for them."""
         tally = self._by_fifth
         outcomes = min(tally.total("controls"), tally.total("treated"))
-        if outcomes < FEWEST_OUTCOMES or np.count_nonzero(tally.by_cluster("weight")) < FEWEST_CLUSTERS:
+        if outcomes < FEWEST_OUTCOMES or tally.clusters("weight") < FEWEST_CLUSTERS:
             return
         ranks = self._ranking.measure()
-        arm.autoc, arm.qini, arm.gain_curve = ranks.autoc, ranks.qini, ranks.gain_curve
-        arm.error_saved = tally.jackknife(lambda mean: mean["fit"] - mean["score"] ** 2)
+        saved = tally.jackknife(lambda mean: mean["fit"] - mean["score"] ** 2)
+        arm.autoc, arm.qini, *arm.gain_curve = map(self._widen, [ranks.autoc, ranks.qini, *ranks.gain_curve])
+        arm.error_saved = self._widen(saved) if saved else None
         arm.calibration = [
             Group(
                 label=label,
@@ -58,3 +66,7 @@ class Variation:
             for fifth, label in enumerate(FIFTHS)
             if tally.total("weight", fifth)
         ]
+
+    def _widen(self, found: Interval) -> Interval:
+        reach = self._widening * (found.high - found.estimate)
+        return Interval(estimate=found.estimate, low=found.estimate - reach, high=found.estimate + reach)

@@ -14,11 +14,11 @@ HEADLINES = {
 }
 
 
-def number(value: float | None, precision: float = 0) -> str:
-    """`value` to two digits of `precision`, or else to three digits of its own."""
+def number(value: float | None, beside: Interval | None = None) -> str:
+    """`value` to two digits of the half width of the interval beside it, or else to three digits of its own."""
     if value is None:
         return "-"
-    size = precision or abs(value) / 10
+    size = (beside.high - beside.estimate if beside else 0) or abs(value) / 10
     decimals = 1 - math.floor(math.log10(size)) if size else 0
     return f"{value:.3g}" if decimals > 8 or abs(value) >= 1e15 else f"{value:z,.{max(decimals, 0)}f}"
 
@@ -28,19 +28,19 @@ def percent(share: float) -> str:
 
 
 def point(interval: Interval) -> str:
-    return number(interval.estimate, interval.high - interval.estimate)
+    return number(interval.estimate, interval)
 
 
 def bounds(interval: Interval) -> str:
-    return " to ".join(number(end, interval.high - interval.estimate) for end in (interval.low, interval.high))
+    return " to ".join(number(end, interval) for end in (interval.low, interval.high))
 
 
 def span(interval: Interval | None) -> str:
     return f"{point(interval)} ({bounds(interval)})" if interval else "-"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def count(many: int, noun: str) -> str:
+    return f"{many:,} {noun}{'s' * (many != 1)}"
 
 
 def comparison(result: Evaluation, label: str) -> str:
@@ -61,13 +61,15 @@ def levels_table(result: Evaluation) -> list[list[str]]:
     """A header, then a line for each arm."""
     lines = [["arm", "rows", f"mean {result.outcome}", "if given to all"]]
     for label, level in result.levels.items():
-        precision = level.mean.high - level.mean.estimate if level.mean else 0
-        lines.append([label, f"{level.rows:,}", number(level.raw_mean, precision), span(level.mean)])
+        lines.append([label, f"{level.rows:,}", number(level.raw_mean, level.mean), span(level.mean)])
     return lines
 
 
 def groups_table(title: str, groups: list[Group]) -> list[list[str]]:
-    lines = [[group.label, f"{group.rows:,}", number(group.predicted), span(group.observed)] for group in groups]
+    lines = [
+        [group.label, f"{group.rows:,}", number(group.predicted, group.observed), span(group.observed)]
+        for group in groups
+    ]
     return [[title, "rows", "predicted effect", "observed effect"], *lines]
 
 
@@ -96,8 +98,8 @@ def _about_variation(arm: Arm, error_saved: Interval, fifths: list[Group]) -> li
     if arm.verdict == "varies":
         top, bottom = fifths[0], fifths[-1]
         sentences.append(
-            f"For the rows ranked highest it predicts {number(top.predicted)}, and {span(top.observed)} is observed; "
-            f"for the lowest, {number(bottom.predicted)} and {span(bottom.observed)}."
+            f"For the rows ranked highest it predicts {number(top.predicted, top.observed)}, and {span(top.observed)} "
+            f"is observed; for the lowest, {number(bottom.predicted, bottom.observed)} and {span(bottom.observed)}."
         )
     if arm.verdict == "varies" and arm.drivers:
         sentences.append(f"The effect changes most with: {', '.join(driver.column for driver in arm.drivers)}.")

@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import matplotlib.style
 import numpy as np
 from markupsafe import Markup
-from matplotlib import rc_context, rcParamsDefault
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -20,7 +20,7 @@ LABELLED = 0.31  # the left margin beside labels, as a share of the width
 LABEL_LENGTH = 16
 MOST_BARS = 12
 
-STYLE = {
+STYLE: dict = {
     "svg.fonttype": "none",
     "svg.hashsalt": "pipcfr",  # the same result gives the same page
     "text.parse_math": False,
@@ -47,8 +47,7 @@ STYLE = {
 @contextmanager
 def style() -> Iterator[None]:
     """Draw inside this. It sets aside the user's own matplotlib settings, TeX among them."""
-    defaults = {name: value for name, value in dict.items(rcParamsDefault) if name != "backend"}
-    with rc_context(defaults | STYLE), warnings.catch_warnings():
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # the browser draws the text
         yield
 
@@ -121,7 +120,7 @@ def losses(curve: Sequence[float]) -> Markup:
     return _svg(axes)
 
 
-def _percent(share: float, place: int) -> str:
+def _percent(share: float, place: float) -> str:
     return f"{100 * share:.3g}%"
 
 
