@@ -271,7 +271,7 @@ def test_the_outcome_is_encoded_alike_in_any_unit(frame, change):
         ({"y": pl.when(pl.int_range(ROWS) < 9).then("y")}, {}, "too few rows"),
         ({"y": pl.when(pl.col("t") == 0).then("y")}, {}, "arm '1' of 't' has too few rows with an outcome"),
         ({"w": -1}, {"weight": "w"}, "is no weight"),
-        ({"w": 0}, {"weight": "w"}, "every weight"),
+        ({"w": "t"}, {"weight": "w"}, "arm '0'.*a weight above 0"),
         ({"p": 1}, {"propensity": "p"}, "is no propensity"),
         ({}, {"propensity": 1.5}, "below 1"),
         ({}, {"propensity": {0: 0.5, 1: 0.6}}, "add up to 1"),

@@ -30,9 +30,11 @@ class Arms:
         self._roles, self._source = roles, source
         self._spellings: Counter[str] = Counter()
         self._first: dict[str, str] = {}
-        self.observed: Counter[str] = Counter()
+        self._observed: Counter[str] = Counter()
+        self._usable: Counter[str] = Counter()
 
-    def add(self, batch: Batch, observed: np.ndarray) -> None:
+    def add(self, batch: Batch, observed: np.ndarray | bool = True, weighted: np.ndarray | bool = True) -> None:
+        """The masks say which rows have an outcome, and which a weight above 0."""
         labels = batch.labels(self._roles.T)
         if len(self._first.keys() | labels.keys) > MAX_ARMS:
             raise InputError(
@@ -43,25 +45,26 @@ class Arms:
         for code, key in enumerate(labels.keys):
             rows = labels.codes == code
             self._first.setdefault(key, batch.where(int(rows.argmax())))
-            self.observed[key] += int(np.count_nonzero(rows & observed))
+            self._observed[key] += int(np.count_nonzero(rows & observed))
+            self._usable[key] += int(np.count_nonzero(rows & observed & weighted))
 
     @property
     def sizes(self) -> dict[str, tuple[int, int]]:
         """For each arm's label, its rows, and how many of them have no outcome."""
         counts, texts = by_label(self._spellings)
-        return {texts[key]: (counts[key], counts[key] - self.observed[key]) for key in sorted(counts, key=natural)}
+        return {texts[key]: (counts[key], counts[key] - self._observed[key]) for key in sorted(counts, key=natural)}
 
     def problems(self) -> list[str]:
         sizes, column = self.sizes, self._roles.T
         if len(sizes) < 2:
             holds = f"only one value, {listing(sizes)}" if sizes else "no values"
             return [f"{self._source}: the treatment {column!r} has {holds}. Give rows of a control and a treated arm."]
+        needs = "an outcome and a weight above 0" if self._roles.weight else "an outcome"
         return [
-            f"{self._first[label_key(label)]}: arm {label!r} of {column!r} has too few rows with an outcome: "
-            f"{rows - missing}, where {MIN_ARM_ROWS} are needed. If it is a misspelling, a note or a row of totals, "
-            "correct or delete it."
-            for label, (rows, missing) in sizes.items()
-            if rows - missing < MIN_ARM_ROWS
+            f"{self._first[key]}: arm {label!r} of {column!r} has too few rows with {needs}: {self._usable[key]}, "
+            f"where {MIN_ARM_ROWS} are needed. If it is a misspelling, a note or a row of totals, correct or delete it."
+            for label in sizes
+            if self._usable[key := label_key(label)] < MIN_ARM_ROWS
         ]
 
     def in_order(self) -> list[str]:

@@ -4,7 +4,6 @@ import math
 import re
 from dataclasses import dataclass
 
-import numpy as np
 import yaml
 
 from pipcfr_cli.encoding.arms import Arms, evident_control
@@ -85,7 +84,7 @@ def _arms(table: Table, roles: Roles) -> list[str]:
     for batch in table.batches([roles.T]):
         batch = with_treatment(batch, roles.T)
         batch.refuse_totals()
-        arms.add(batch, np.ones(len(batch), bool))
+        arms.add(batch)
     if len(arms.sizes) < 2:
         raise InputError(arms.problems()[0])
     return list(arms.sizes)

@@ -125,14 +125,14 @@ class _Survey:
         return len(whole), batch, (self.x.measure(batch), self.s.measure(batch)) if len(batch) else None
 
     def _add(self, batch: Batch, x: Measures, s: Measures) -> None:
-        y, others = self.tally.add(batch)
-        self.arms.add(batch, ~np.isnan(y))
+        y, weight, others = self.tally.add(batch)
+        self.arms.add(batch, ~np.isnan(y), weight != 0)
         self.x.add(x)
         self.s.add(s)
         self.bad_cells = (batch.problems or {}) | self.bad_cells
         hashes = _mix(_mix(batch.labels(self.roles.T).lookup(checksum), bits(y)), x.hashes)
         self.content += int(hashes.sum())
-        for numbers in (batch.positions, s.hashes, y.view(np.uint64), *(other.view(np.uint64) for other in others)):
+        for numbers in (batch.positions, s.hashes, *(values.view(np.uint64) for values in (y, weight, *others))):
             hashes = _mix(hashes, numbers)
         self.everything += int(hashes.sum())
 
@@ -149,8 +149,6 @@ class _Survey:
             problems.append(f"{name} has too few rows to learn from: {count}, and at least {MIN_ROWS} are needed.")
         elif self.rows and not tally.outcome.varies:
             problems.append(f"{name}: the outcome {roles.Y!r} is the same in every row. Name a Y that varies.")
-        if self.rows and roles.weight and not tally.weight.mean > 0:
-            problems.append(f"{name}: every weight in {roles.weight!r} is 0. Correct them, or take `weight` out.")
         if self.rows and roles.cluster and len(tally.cluster_hashes) < FOLDS:
             problems.append(
                 f"{name}: {roles.cluster!r} has {len(tally.cluster_hashes)} clusters, and at least {FOLDS} are needed. "
@@ -192,7 +190,7 @@ class _Survey:
             arm_missing=list(arm_missing),
             untreated=self.untreated,
             chances=chances,
-            mean_weight=tally.weight.mean if roles.weight else 1,
+            mean_weight=tally.weight.mean,
             clusters=len(tally.cluster_hashes) if roles.cluster else None,
             cluster_hashes=tally.cluster_hashes.tobytes(),
             content=_digest(self.content % 2**64),

@@ -57,17 +57,18 @@ class Tally:
         self.chances = {column: Moments() for column in roles.chance_columns}
         self.cluster_hashes = np.empty(0, np.uint64)  # the smallest
 
-    def add(self, batch: Batch) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The outcome, NaN where there is none, and whatever other columns were read."""
+    def add(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+        """The outcome, NaN where there is none; the weights; and whatever other columns were read."""
         roles, others = self._roles, []
         y = batch.numbers([roles.Y], flags=self._outcome_is_words)[0].astype(np.float64)
         y = _checked(batch, roles.Y, y, ~(abs(y) > LARGEST), "is too large for an outcome. Correct or empty the cell.")
         self.outcome.add(y[~np.isnan(y)])
+        weight = np.ones(len(batch))
         if roles.weight:
             weight = batch.numbers([roles.weight])[0].astype(np.float64)
             fix = "is no weight. Give every row a number of 0 or more."
-            others.append(_checked(batch, roles.weight, weight, (weight >= 0) & (weight < LARGEST), fix))
-            self.weight.add(np.nan_to_num(others[-1], nan=1))
+            weight = _checked(batch, roles.weight, weight, (weight >= 0) & (weight < LARGEST), fix)
+        self.weight.add(np.nan_to_num(weight))
         total = np.zeros(len(batch))
         for chance in roles.chances:
             if isinstance(chance, str):
@@ -80,7 +81,7 @@ class Tally:
         if roles.cluster:
             others.append(hashes := hash_clusters(batch, roles.cluster))
             self.cluster_hashes = np.union1d(self.cluster_hashes, hashes)[:COUNTED_CLUSTERS]
-        return y, others
+        return y, weight, others
 
 
 def _checked(batch: Batch, column: str, values: np.ndarray, good: np.ndarray, problem: str) -> np.ndarray:

@@ -138,7 +138,7 @@ class Batch:
         stray = np.isnan(days) & ~is_missing(text).to_numpy()
         if stray.any():
             problem = "is not a date like the others. Write it as 2024-03-31, or empty the cell."
-            self.complain(name, stray[codes].argmax(), problem)
+            self.complain(name, int(stray[codes].argmax()), problem)
         return days[codes]
 
     def _simple(self, name: str) -> pa.Array:
@@ -157,7 +157,7 @@ class Batch:
 
     def _unreadable(self, name: str, problem: str) -> float:
         if (filled := self.series(name).is_not_null()).any():
-            self.complain(name, filled.to_numpy().argmax(), problem)
+            self.complain(name, int(filled.to_numpy().argmax()), problem)
         return np.nan
 
 
