@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -86,3 +88,16 @@ def test_one_cluster_gives_no_interval():
     tally = Tally()
     tally.add(np.zeros(5, int), weight=np.ones(5), y=np.arange(5.0))
     assert tally.mean("y") is None
+
+
+def test_a_process_with_no_rows_still_joins_every_sum():
+    busy, idle = Tally(), Tally()
+    busy.add(np.arange(5), weight=np.ones(5), y=np.arange(5.0))
+    sent = []
+
+    def team(add):
+        return SimpleNamespace(device="cpu", gather=lambda names: [["weight", "y"], []], sum=add)
+
+    busy.pool(team(lambda sums: sent.append(sums) or sums))
+    idle.pool(team(lambda sums: sums + sent.pop(0)))
+    assert not sent and idle.mean("y") == busy.mean("y")
