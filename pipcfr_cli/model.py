@@ -86,4 +86,8 @@ def _card(header: dict[str, Any], path: Path) -> Card:
     try:
         return Card.model_validate(header)
     except ValidationError as error:
-        raise InputError(f"{path} was written by another version of pipcfr. {FORMAT.remedy}") from error
+        raise from_another_version(path) from error
+
+
+def from_another_version(path: Path | None) -> InputError:
+    return InputError(f"{path} was written by another version of pipcfr. {FORMAT.remedy}")

@@ -10,33 +10,36 @@ from torch import Tensor
 from pipcfr_cli import methods
 from pipcfr_cli.evaluation.overlap import poor_overlap
 from pipcfr_cli.methods.base import Prediction
-from pipcfr_cli.model import Model
+from pipcfr_cli.model import Model, from_another_version
 from pipcfr_cli.nuisance import Propensity
 from pipcfr_cli.predictions import POOR_OVERLAP, Layout
 from pipcfr_cli.rows import Shape
 from pipcfr_cli.tables import Batch, in_threads
 
-CHUNK_ROWS = 4096  # on a CPU, so that the work stays in the cache
-GPU_ROWS = 65_536
+CHUNK_ROWS = 16_384  # bounds the memory that an estimator works in
 NORMAL_975 = 1.959964
 
 Revise = Callable[[Batch, Prediction], Prediction]
 
 
 class Predictor:
-    """A model ready to score on one device. It counts the cautions that it gives."""
+    """A model ready to score on one device. It counts the rows that it scores, and its cautions."""
 
     def __init__(self, model: Model, device: torch.device) -> None:
         self.study, self.device = model.card.study, device
         self.layout = Layout(self.study.arms)
         shape = Shape(self.study.x.width, 0, len(self.study.arms))
-        self.estimator = methods.load(model.card.settings, shape, model.part("estimator", device))
-        self.propensity = Propensity.load(model.part("propensity", device))
+        try:
+            self.estimator = methods.load(model.card.settings, shape, model.part("estimator", device))
+            self.propensity = Propensity.load(model.part("propensity", device))
+        except KeyError as error:
+            raise from_another_version(model.path) from error
         self.shares = torch.tensor(self.study.arm_rows, device=device) / self.study.rows
         doubts = self.study.x.doubts
         both = ["; ".join(filter(None, (doubt, POOR_OVERLAP))) for doubt in doubts]
         self._reasons = pl.Series("caution", [None, *doubts[1:], *both], pl.String)
         self._counts = np.zeros(len(doubts) + 1, np.int64)
+        self.rows = 0
 
     @property
     def cautions(self) -> dict[str, int]:
@@ -52,6 +55,7 @@ class Predictor:
         torch.set_num_threads(1)  # whole batches run side by side instead
         try:
             for frame, counts in in_threads(lambda batch: self._score(batch, carried, revise), batches):
+                self.rows += len(frame)
                 self._counts += counts
                 yield frame
         finally:
@@ -61,8 +65,9 @@ class Predictor:
     def _score(self, batch: Batch, carried: Sequence[str], revise: Revise | None) -> tuple[pl.DataFrame, np.ndarray]:
         matrix = self.study.x.encode(batch)
         parts, thin = [], []
-        for chunk in torch.from_numpy(matrix.values).split(CHUNK_ROWS if self.device.type == "cpu" else GPU_ROWS):
-            x = chunk.to(self.device).half().float()  # as training saw it, or a value at a split could change sides
+        for chunk in torch.from_numpy(matrix.values).split(CHUNK_ROWS):
+            x = chunk.to(self.device)
+            x.copy_(x.half())  # as training saw it, or a value at a split could change sides
             parts.append(self.estimator.predict(x))
             thin.append(poor_overlap(self.propensity.predict(x), self.shares).any(1))
         errors = [part.errors for part in parts if part.errors is not None]

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from polars.testing import assert_frame_equal
 
 import pipcfr_cli
@@ -42,6 +43,25 @@ def test_columns_agree_with_each_other_and_with_the_truth(expected, new, sample_
 def test_column_order_extra_columns_and_format_change_nothing(expected, new, sample_model, sample_data):
     assert_frame_equal(predict(new[new.columns[::-1]].with_columns(other=1), sample_model), expected)
     assert_frame_equal(predict(sample_data / "test.csv", sample_model), expected)
+
+
+def test_names_may_be_spelt_otherwise(pipcfr, expected, new, sample_model):
+    new.rename(str.upper).write_csv("new.csv")
+    pipcfr("predict", "new.csv", "--model", sample_model, "--keep", "region", "--keep", "cust*", "--out", "p.parquet")
+    found = pl.read_parquet("p.parquet")
+    assert found.columns[:3] == ["CUSTOMER", "REGION", "ite"] and found["ite"].equals(expected["ite"])
+
+
+def test_a_pandas_frame_is_a_table_too(expected, new, sample_model):
+    pytest.importorskip("pandas")
+    assert_frame_equal(predict(new.to_pandas(), sample_model), expected)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_model_trained_on_a_gpu_scores_alike_on_a_cpu(new, sample_data, tmp_path):
+    paths = {"out": tmp_path / "model", "scores": tmp_path / "scores.csv"}
+    train(sample_data / "train.csv", sample_data / "roles.yaml", device="cuda", **paths)
+    assert_frame_equal(*(predict(new, paths["out"], device=device) for device in ("cpu", "cuda")), abs_tol=0.05)
 
 
 def test_batch_size_changes_nothing(expected, new, sample_model, monkeypatch):

@@ -80,6 +80,14 @@ def test_the_sample_data_is_the_campaign(pipcfr, sample_data):
     assert Path("campaign/roles.yaml").read_text() == (sample_data / "roles.yaml").read_text()
 
 
+def test_only_an_earlier_simulation_is_overwritten(pipcfr):
+    for rows in (20, 30):
+        pipcfr("simulate", "campaign", "--rows", rows)
+    Path("train.csv").write_text("mine")
+    assert "would be overwritten" in pipcfr("simulate", "campaign", "--out", ".", status=2).stderr
+    assert Path("train.csv").read_text() == "mine" and len(pl.read_csv("campaign/new.csv")) == 6
+
+
 def test_the_users_ihdp_is_used_as_it_is(tmp_path):
     own = drawn("ihdp", seed=5, rows=100, length=1).select(r"^x\d+$", "t", "y", "mu0", "mu1")
     own.write_csv(tmp_path / "ihdp.csv")

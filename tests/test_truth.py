@@ -84,3 +84,8 @@ def test_the_training_rows_are_recognised_in_any_order(study, sample_data):
     model = study[2]
     assert "trained on" in evaluate(pl.read_csv(sample_data / "train.csv").reverse(), model).warnings[0]
     assert not any("trained on" in warning for warning in evaluate(sample_data / "test.csv", model).warnings)
+
+
+def test_unseen_labels_are_reported(study, sample_data):
+    moved = pl.read_csv(sample_data / "test.csv").with_columns(region=pl.lit("Mars"))
+    assert any("1,000 of 1,000 rows: region has a label" in warning for warning in evaluate(moved, study[2]).warnings)

@@ -7,6 +7,7 @@ from pipcfr_cli.api.common import paths_among, stored, write_report
 from pipcfr_cli.api.predicting import about_cautions
 from pipcfr_cli.api.truth import Truth
 from pipcfr_cli.encoding import Study, resurvey
+from pipcfr_cli.encoding.kinds import with_treatment
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.evaluation.grouping import group_rows
 from pipcfr_cli.evaluation.result import Arm, Evaluation, Matching
@@ -58,6 +59,10 @@ def evaluate(
     if known:
         batches = table.batches([*trained.x.sources, *known.keys], trained.x.width)
         errors = known.errors(predictor.frames(batches, known.keys), scratch)
+    else:  # only to count the cautions
+        batches = table.batches([*trained.x.sources, trained.roles.T], trained.x.width)
+        for _ in predictor.frames(with_treatment(batch, trained.roles.T) for batch in batches):
+            progress("Scoring", predictor.rows, table.rows)
     if study:
         with stored(table, study, Team(predictor.device), scratch, progress=progress, by=groups) as store:
             nuisance = fit_nuisance(Job(store, study.outcome, progress=progress))
@@ -73,13 +78,13 @@ def evaluate(
             )
         result.warnings[:0] = [TRAINING_ROWS] * (study.content == trained.content) + study.warnings
     else:
-        result = Evaluation(rows=errors.rows, outcome=trained.roles.Y, arms={trained.arms[1]: Arm()})
-        result.warnings += about_cautions(predictor.cautions, errors.rows)
+        result = Evaluation(rows=predictor.rows, outcome=trained.roles.Y, arms={trained.arms[1]: Arm()})
         if by or policy:
             result.warnings.append(f"{table.name} lacks T or Y, so there are no subgroups and no value of a policy.")
     if known:
         errors.record(result.arms[trained.arms[1]])
-    result.warnings += table.notes
+    notes = [*table.notes, *about_cautions(predictor.cautions, predictor.rows)]
+    result.warnings = list(dict.fromkeys(result.warnings + notes))
     if report is not None:
         write_report(Path(report), result, table, trained)
     return result

@@ -109,11 +109,10 @@ class Request:
         predictor, encoder = Predictor(load(self.model), choose_device(self.device)), self.study.x
         batches = self.table.batches([*encoder.sources, *self.carried], encoder.width, keep_gaps=not self.carried)
         for frame in predictor.frames(batches, self.carried):
-            self.receipt.rows += len(frame)
-            progress("Scoring", self.receipt.rows, self.table.rows)
+            progress("Scoring", predictor.rows, self.table.rows)
             yield frame
-        self.receipt.cautions = predictor.cautions
-        self.receipt.warnings += [*self.table.notes, *about_cautions(predictor.cautions, self.receipt.rows)]
+        self.receipt.rows, self.receipt.cautions = predictor.rows, predictor.cautions
+        self.receipt.warnings += [*self.table.notes, *about_cautions(predictor.cautions, predictor.rows)]
 
     def _effects(self, frame: pl.DataFrame) -> np.ndarray:
         return frame[self.layout.effects].to_numpy()

@@ -1,6 +1,7 @@
 """The command line: the only code that prints."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -38,6 +39,8 @@ def pipcfr(
 def main() -> None:
     gc.set_threshold(50_000)  # importing torch makes a million objects, and collecting among them finds nothing
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # schedulers and torchrun stop a run as Ctrl-C does
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
     try:
         app()
     except SystemExit as done:

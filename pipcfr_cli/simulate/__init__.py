@@ -19,6 +19,7 @@ from pipcfr_cli.tables import write_table
 
 __all__ = ["Design", "Simulation", "held_back", "simulate", "write_simulation"]
 
+MARK = "# A study from `pipcfr simulate`.\n"
 SIMULATORS: dict[str, Callable[[Design, np.random.Generator], Simulation]] = {
     "campaign": campaign.campaign,
     "example": example.example,
@@ -54,6 +55,9 @@ def write_simulation(
     roles_path = folder / "roles.yaml"
     folder.mkdir(parents=True, exist_ok=True)
     check_outputs([*paths, roles_path], [design.source] if design.source else [])
+    ours = roles_path.is_file() and roles_path.read_bytes().startswith(MARK.encode())
+    if not ours and (taken := [path for path in (*paths, roles_path) if path.exists()]):
+        raise InputError(f"{taken[0]} is not from `pipcfr simulate`, and would be overwritten. Choose another --out.")
     with ExitStack() as stack:
         train, new, test, truth = (stack.enter_context(write_table(path)) for path in paths)
         done = 0
@@ -67,6 +71,6 @@ def write_simulation(
             truth(tested.select(roles.id, (pl.col("mu1") - pl.col("mu0")).round(9).alias("tau"), *hidden))
             done += len(part)
             progress("Simulating", done, design.rows)
-        text = yaml.safe_dump(simulation.roles, default_flow_style=None, sort_keys=False, width=120)
+        text = MARK + yaml.safe_dump(simulation.roles, default_flow_style=None, sort_keys=False, width=120)
         stack.enter_context(write_whole(roles_path)).write(text.encode())
     return [*paths, roles_path], simulation.notes
