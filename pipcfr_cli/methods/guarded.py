@@ -7,15 +7,15 @@ from torch import Tensor
 
 from pipcfr_cli.methods.base import Contribution, Fit, Prediction, Response
 from pipcfr_cli.nuisance import Nuisance
-from pipcfr_cli.rows import Rows
-from pipcfr_cli.surfaces.ground import Ground, Propensity
+from pipcfr_cli.settings import FOLDS
+from pipcfr_cli.surfaces.comparison import compare
+from pipcfr_cli.surfaces.ground import Ground, Signal, signal_values
 from pipcfr_cli.surfaces.inputs import Batch, Inputs, Stream
-from pipcfr_cli.surfaces.later import Later
 from pipcfr_cli.surfaces.learn import learn
+from pipcfr_cli.surfaces.propensity import Propensity
 from pipcfr_cli.surfaces.responses import Directions, find_directions
 from pipcfr_cli.surfaces.surface import Surface, pick
-from pipcfr_cli.surfaces.task import Hint
-from pipcfr_cli.surfaces.terms import Family
+from pipcfr_cli.surfaces.teacher import Later, Teacher, learn_teacher, observed_outcome
 from pipcfr_cli.training.checkpoint import State
 from pipcfr_cli.training.job import Job
 from pipcfr_cli.training.stages import flatten, rebuild, stage
@@ -23,33 +23,32 @@ import os, json
 K = json.loads(os.environ.get("KNOBS", "{}"))
 DEBUG = {}
 
-
-def signals(responses: tuple[Surface, ...], inputs: Inputs) -> Tensor:
-    """[responses * arms, rows]: each response's average over the arms, then its effect in each arm."""
-    parts = [inputs.blocks[0][:0]]
-    for response in responses:
-        means = response.predict(inputs).mean
-        parts += [(response.shares @ means)[None], means[1:] - means[:1]]
-    return torch.cat(parts)
+CLEAR_RESPONSE = K.get("snr", 4)  # the variance of a response over X, in units of its posterior variance
+USEFUL_TEACHER = 0.1  # the share of noise that it must remove
 
 
 @dataclass(frozen=True)
 class Student:
     propensity: Propensity
-    responses: tuple[Surface, ...]
+    signals: tuple[Signal, ...]
     parts: tuple[Surface, ...]  # Y whole; then, if the teacher is of use, Y less its luck, and the luck
     weights: Tensor  # [parts]
     doubt: Tensor  # [arms - 1] variance that the parts' posteriors leave out
 
-    def predict(self, x: Tensor, fold: Tensor | None = None) -> Prediction:
+    def inputs(self, x: Tensor, fold: Tensor | None = None) -> Inputs:
         inputs = replace(self.propensity.inputs(x), fold=fold)
-        inputs = inputs.plus(signals(self.responses, inputs))
-        means, variances = zip(*(part.predict_with_variance(inputs) for part in self.parts), strict=True)
-        effects = sum(weight * (mean - mean[:1]) for weight, mean in zip(self.weights, means, strict=True))
-        variance = sum(weight * part for weight, part in zip(self.weights, variances, strict=True))
-        shares = self.parts[0].shares
-        outcomes = effects + shares @ (means[0] - effects)
-        return Prediction(outcomes.T, (K.get("infl", 1) * variance.T + self.doubt).sqrt())
+        for signal in self.signals:
+            inputs = inputs.plus(signal_values(signal, inputs))
+        return inputs
+
+    def predict(self, x: Tensor, fold: Tensor | None = None) -> Prediction:
+        inputs = self.inputs(x, fold)
+        found = [part.predict_with_variance(inputs) for part in self.parts]
+        means, variances = (torch.stack(side, 2) for side in zip(*found, strict=True))
+        # The parts set the differences between the arms; their level is that of Y whole.
+        blend = means @ self.weights
+        outcomes = blend + self.parts[0].shares @ (means[..., 0] - blend)
+        return Prediction(outcomes.T, ((variances @ self.weights).T + self.doubt).sqrt())
 
     def state(self) -> State:
         return flatten(self)
@@ -59,66 +58,87 @@ def load(state: State) -> Student:
     return rebuild(Student, state)
 
 
-def over_sample(stream: Stream, measure) -> Tensor:
-    values = torch.cat([measure(batch) for batch in stream.sample[:2]], -1)
-    return torch.cat(stream.store.team.gather(values.cpu()), -1).to(values.device)
+def effects(surface: Surface, stream: Stream) -> tuple[Tensor, Tensor]:
+    """The effects [arms - 1, rows] on a sample, and their mean posterior variance."""
+    means, variances = surface.predict_with_variance(stream.head_inputs())
+    return means[1:] - means[:1], variances.mean()
 
 
-def effect_and_variance(surface: Surface, stream: Stream) -> tuple[Tensor, Tensor]:
-    def measure(batch: Batch) -> Tensor:
-        mean, variance = surface.predict_with_variance(batch.inputs)
-        return torch.stack([mean[1:] - mean[:1], variance])
+def clarity(surface, stream):
+    effect, variance = effects(surface, stream)
+    return float(effect.var(1).mean() / variance)
 
-    return over_sample(stream, measure).unbind()
+
+def learn_responses(ground: Ground, plain) -> tuple[Ground, list[tuple[int, Tensor]]]:
+    """The ground with each clear response as a signal; and each one's place there, and likeness to S's columns."""
+    directions = stage(ground.job, "Finding responses", Directions, lambda: find_directions(ground))
+    found = []
+    for k, likeness in enumerate(directions.likeness):
+        def target(batch: Batch, k: int = k) -> tuple[Tensor, Tensor]:
+            return directions(batch.rows.s)[k], batch.rows.weight
+
+        longer, response = ground.learn(f"response {k + 1}", target, needs_s=True)
+        DEBUG.update({f"c{k}": clarity(response, longer.stream), "cp": clarity(plain, longer.stream)})
+        if clarity(response, longer.stream) > CLEAR_RESPONSE + K.get("over", 1.5) * clarity(plain, longer.stream):
+            found.append((len(longer.signals), likeness))
+            ground = longer.plus(response)
+    return ground, found
+
+
+def noise_removed(ground: Ground, whole: Surface, teacher: Teacher) -> float:
+    sums = torch.zeros(2, device=ground.job.store.team.device)
+    for batch in ground.stream.sample:
+        (y, weight), without = observed_outcome(batch), pick(whole.predict(batch.held_out).mean, batch.rows.arm)
+        sums += (y - torch.stack([without, teacher.predict(batch)])).square() @ weight
+    before, after = ground.job.store.team.sum(sums).tolist()
+    return max(1 - after / before, 0) if before else 0.0
+
+
+def trust_in_split(ground: Ground, nuisance: Nuisance, whole: Surface, calm: Surface, luck: Surface) -> float:
+    """How far to prefer the sum of the effects on the two parts of Y to the effect learned on Y whole.
+
+    The sum starts as the favourite where it differs by more than its own error. Held-out outcomes then have their say.
+    """
+    (plain, _), (first, first_risk), (second, second_risk) = (effects(part, ground.stream) for part in (whole, calm, luck))
+    gap = (first + second - plain).square().mean().clamp_min(1e-12)
+    belief = (1 - (K.get("js", 0.6) * (first_risk + second_risk) / gap).square()).clamp(K.get("lo", 0.3), 0.95)
+
+    def contrast(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        before, *parts = (part.predict(batch.held_out).mean for part in (whole, calm, luck))
+        change, arm = sum(parts) - before, batch.rows.arm
+        expected = (change * ground.propensity.chances(batch.inputs)).sum(0)
+        return nuisance.y.values(batch) - pick(before, arm), pick(change, arm) - expected, batch.rows.weight
+
+    DEBUG.update(gap=float(gap), risk=float(first_risk + second_risk), ll=compare(ground.stream, contrast).log_odds)
+    return float((belief.logit() + compare(ground.stream, contrast).log_odds).sigmoid())
 
 
 def fit(job: Job, nuisance: Nuisance) -> Fit:
-    ground, arms = nuisance.outcomes.ground, job.store.shape.arms
-    stream, responses, hints, parts = ground.stream, (), [], (nuisance.plain,)
-    weights = [1.0]
-    removed = 0.0
-    response_variance = []
+    ground, y, arms, device = nuisance.ground, nuisance.y, job.store.shape.arms, job.store.team.device
+    parts, weights, removed, responses = [nuisance.plain], [1.0], 0.0, []
     if job.store.shape.s:
-        directions = stage(job, "Finding responses", Directions, lambda: find_directions(ground))
-        for k in range(len(directions.blends)):
-            task = ground.task(lambda batch: (directions(batch.rows.s)[k], batch.rows.weight), replace(stream, with_s=True))
-            response = learn(job, f"Learning response {k + 1}", task)
-            effect, variance = effect_and_variance(response, stream)
-            if K.get("show"): print("response snr", effect.var(1).sum() / variance.mean(1).sum())
-            if effect.var(1).sum() > K.get("snr", 8) * variance.mean(1).sum():
-                responses += (response,)
-                response_variance.append(variance.mean(1))
-        first = stream.width
-        stream = stream.plus(lambda batch: signals(responses, replace(batch.inputs, fold=batch.rows.fold) if K.get("oof") else batch.inputs))
-        for column in range(first, stream.width):
-            slot = (column - first) % arms
-            for outside in (True, False):
-                hints += [Hint(column, s, outside, Family(f"response {s}", K.get("rc", 4) * len(responses))) for s in {0, slot}]
+        ground, responses = learn_responses(ground, nuisance.plain)
         if responses:
-            parts = (nuisance.outcomes.learn("Learning the outcome from the responses", stream, tuple(hints)),)
-        later = Later.find(job)
-        task = later.widen(ground.task(lambda batch: (batch.rows.y, batch.rows.weight * batch.rows.observed), stream, hints))
-        teacher = learn(job, "Learning the teacher", task)
-        calm, lucky = teacher.split(stream.width)
+            task = ground.task(y.target, y.needs_s, y.binary)
+            parts = [y.restored(learn(job, "Learning the outcome from the responses", task))]
+        teacher = learn_teacher(Later.over(ground), "the teacher")
+        removed = noise_removed(ground, parts[0], teacher)
+        if removed > USEFUL_TEACHER:
 
-        def luck(batch: Batch) -> tuple[Tensor, Tensor]:
-            return pick(lucky.predict(batch.inputs.plus(later(batch))).mean, batch.rows.arm), batch.rows.weight
+            def less_luck(batch: Batch) -> tuple[Tensor, Tensor]:
+                values, weight = observed_outcome(batch)
+                return values - teacher.luck(batch), weight
 
-        def errors(batch: Batch) -> Tensor:
-            inputs = replace(batch.inputs, fold=batch.rows.fold)
-            means = torch.stack([pick(s.predict(inputs).mean, batch.rows.arm) for s in (parts[0], teacher)])
-            return (batch.rows.y - means).square() * batch.rows.weight * batch.rows.observed
-
-        before, after = over_sample(task.stream, errors).sum(1)
-        removed = float(1 - after / before)
-        DEBUG.update(removed=removed, responses=len(responses), w=0)
-        if removed > K.get("removed", 0.1):
-            put_back = learn(job, "Putting back", ground.task(luck, replace(stream, with_s=True), hints))
-            parts += (calm, put_back)
-            (whole, vw), (a, va), (b, vb) = (effect_and_variance(part, stream) for part in parts)
-            gap, risk = float((a + b - whole).square().mean()), float((va + vb).mean())
-            w = max(0, 1 - (K.get("js", 1) * risk / max(gap, 1e-12)) ** 2)
-            DEBUG.update(gap=gap, risk=risk, vw=float(vw.mean()), w=w)
-            weights = [1 - w, w, w]
-    student = Student(ground.propensity, responses, parts, torch.tensor(weights).to(job.store.team.device), torch.zeros(arms - 1).to(job.store.team.device))
-    return Fit(student, lambda rows: student.predict(rows.x, rows.fold), contribution=Contribution(noise_removed=max(removed, 0), responses=[], put_back=[0.0] * (arms - 1)))
+            task = ground.task(lambda batch: (teacher.luck(batch), batch.rows.weight), needs_s=True)
+            hints = [h._replace(family=h.family._replace(candidates=K.get("lc", 2))) if h.family.name.startswith("signal") else h for h in task.hints]
+            luck = learn(job, "Putting back the effect on luck", replace(task, hints=hints))
+            ground, calm = ground.learn("the outcome less luck", less_luck, needs_s=True)
+            trust = trust_in_split(ground, nuisance, parts[0], calm, luck)
+            parts, weights = [*parts, calm, luck], [1 - trust, trust, trust]
+    student = Student(ground.propensity, ground.signals, tuple(parts), torch.tensor(weights, device=device), torch.zeros(arms - 1, device=device))
+    x = job.store.sample(2048, with_s=False).x
+    by_fold = torch.stack([student.predict(x, torch.full((len(x),), k, device=device)).effects for k in range(FOLDS)])
+    jack = (FOLDS - 1) * by_fold.var(0, correction=0).mean(0)
+    DEBUG.update(removed=removed, responses=len(responses), w=weights[-1], vw=float(jack.mean()))
+    student = replace(student, doubt=K.get("jack", 0.7) * jack)
+    return Fit(student, lambda rows: student.predict(rows.x, rows.fold), ground.curves, contribution=Contribution(noise_removed=removed, responses=[], put_back=[0.0] * (arms - 1)))

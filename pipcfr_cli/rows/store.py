@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipcfr_cli.encoding.encoded import Encoded
+from pipcfr_cli.encoding.encoded import CLUSTERS, Encoded
 from pipcfr_cli.rows.block import Rows
 from pipcfr_cli.rows.team import Team
 from pipcfr_cli.settings import FOLDS
@@ -53,7 +53,7 @@ class Store:
         self._folder, self._seed = folder, seed
         share_bytes = rows * shape.row_bytes / team.size
         self.block_rows = [0] * max(math.ceil(share_bytes / BLOCK_BYTES), 1)
-        self.missing_outcomes = False  # in any process's share
+        self.missing_outcomes = self.clustered = False  # in any process's share
         self._layout: dict[str, Tensor] = {}
         self._kept: dict[int, Rows] = {}
         on_gpu = team.device.type == "cuda"
@@ -62,7 +62,7 @@ class Store:
             for buffered in self._buffered(batches):
                 self._deal(buffered, pool)
             list(pool.map(self._shuffle, range(len(self.block_rows))))
-        self.missing_outcomes = any(team.gather(self.missing_outcomes))
+        self.missing_outcomes, self.clustered = (any(team.gather(flag)) for flag in (self.missing_outcomes, self.clustered))
 
     def blocks(self, order: Sequence[int] | None = None, with_s: bool = True) -> Iterator[Rows]:
         """Blocks on the team's device, with X and S in float16. On a GPU the next is read while one is used."""
@@ -116,6 +116,7 @@ class Store:
     def _deal(self, rows: Rows, pool: ThreadPoolExecutor) -> None:
         self._layout = {name: field[:0].clone() for name, field in vars(rows).items()}
         self.missing_outcomes |= not rows.observed.all()
+        self.clustered |= not torch.equal(rows.cluster, rows.position % CLUSTERS)
         block = torch.from_numpy(scramble(rows.position.numpy(), self._seed + 1) % len(self.block_rows))
         members = block.argsort(stable=True).split(block.bincount(minlength=len(self.block_rows)).tolist())
         list(pool.map(lambda index: self._append(index, rows, members[index]), range(len(members))))

@@ -1,53 +1,76 @@
-"""Factors: the few directions along which many columns move together, and smooth functions of them."""
+"""Factors: the few directions along which many columns move together."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from pipcfr_cli.rows import Rows, Store
+from pipcfr_cli.surfaces.inputs import Inputs, Stream
+from pipcfr_cli.surfaces.task import Target, Task
+from pipcfr_cli.training.job import Job
+from pipcfr_cli.training.stages import stage
+
 MOST_FACTORS = 24
-JOINT_FACTORS = 10
-import os, json
-K = json.loads(os.environ.get("KNOBS", "{}"))
-UNITS = K.get("units", 128)
+SAMPLE_ROWS = 40_000
+SAMPLE_CELLS = 20_000_000
+EXACT_WIDTH = 400  # wider matrices are taken apart by power iteration
+OWN_SHARE = 0.85  # a column with less of its variance to itself reaches networks through the factors alone
+
+
+def sample_for_axes(store: Store, with_s: bool) -> Rows:
+    width = store.shape.x + store.shape.s * with_s
+    return store.sample(min(SAMPLE_ROWS, SAMPLE_CELLS // (width + 200)), with_s)
 
 
 def principal_axes(centred: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """The leading variances and axes [axes, columns] of `centred` [columns, rows]; linear in both."""
-    if len(centred) > max(400, most + 16):
+    """The leading variances and axes [axes, columns] of `centred` [columns, rows]."""
+    axes = None
+    if len(centred) > max(EXACT_WIDTH, most + 16):
         axes = torch.randn(most + 16, len(centred), generator=torch.Generator().manual_seed(0)).to(centred)
-        for _ in range(4):
+        for _ in range(3):
             axes = torch.linalg.qr(centred @ (axes @ centred).T).Q.T
-    else:
-        axes = torch.eye(len(centred)).to(centred)
-    along = axes @ centred
-    variances, turn = torch.linalg.eigh((along @ along.T).double() / centred.shape[1])
-    return variances.flip(0)[:most].float(), turn.flip(1)[:, :most].T.float() @ axes
+        centred = axes @ centred
+    variances, turn = torch.linalg.eigh((centred @ centred.T).double() / centred.shape[1])
+    turn = turn.flip(1)[:, :most].T.float()
+    return variances.flip(0)[:most].float(), turn if axes is None else turn @ axes
 
 
 @dataclass(frozen=True)
 class Factors:
     axes: Tensor  # [factors, x]
     centre: Tensor  # [factors, 1]
-    mixes: Tensor  # [units, factors]
-    shifts: Tensor  # [units, 1]
-
-    @staticmethod
-    def find(x: Tensor, seed: int) -> "Factors":
-        """From a sample [columns, rows]. Factors are axes with far more variance than one column has."""
-        width, rows = x.shape
-        scale = x.std(1, keepdim=True, correction=0).clamp_min(0.3)
-        variances, axes = principal_axes((x - x.mean(1, keepdim=True)) / scale, MOST_FACTORS)
-        real = variances > 2 * (1 + (width / rows) ** 0.5) ** 2
-        axes = axes[real] / scale.T / variances[real, None].sqrt()
-        joint = min(len(axes), JOINT_FACTORS)
-        units = min(UNITS, 4 * joint**2, rows // 50)
-        generator = torch.Generator().manual_seed(seed)
-        mixes = torch.randn(units, len(axes), generator=generator)
-        mixes[:, joint:] = 0
-        mixes *= K.get("norm", 1.0) / mixes.norm(dim=1, keepdim=True)
-        return Factors(axes, axes @ x.mean(1, keepdim=True), mixes.to(x), torch.randn(units, 1, generator=generator).to(x))
+    own_share: Tensor  # [x] of each column's variance, what the factors leave
 
     def __call__(self, x: Tensor) -> Tensor:
-        factors = self.axes @ x - self.centre
-        return torch.cat([factors, torch.addmm(self.shifts, self.mixes, factors).tanh_()])
+        return self.axes @ x - self.centre
+
+    def inputs(self, x: Tensor) -> Inputs:
+        """X and its factors, for rows [rows, x]."""
+        columns = x.T.contiguous()
+        return Inputs((columns, self(columns)))
+
+    def task(self, stream: Stream, target: Target) -> Task:
+        factors, width = self.axes.shape
+        return Task(stream, target, range(width + factors), {"factors": range(width, width + factors)})
+
+    def network_columns(self) -> list[int]:
+        factors, width = self.axes.shape
+        return (self.own_share > OWN_SHARE).nonzero().flatten().tolist() + list(range(width, width + factors))
+
+
+def find_factors(job: Job) -> Factors:
+    """Factors are axes with far more variance than chance would give unrelated columns."""
+
+    def compute() -> Factors:
+        x = sample_for_axes(job.store, with_s=False).x.T
+        mean = x.mean(1, keepdim=True)
+        centred = x - mean
+        scale = centred.square().mean(1).sqrt().clamp_min(0.3)  # rare flags are not blown up
+        variances, axes = principal_axes(centred.div_(scale[:, None]), MOST_FACTORS)
+        real = variances > 2 * (1 + (x.shape[0] / x.shape[1]) ** 0.5) ** 2
+        variances, axes = variances[real], axes[real]
+        blends = axes / scale / variances[:, None].sqrt()
+        return Factors(blends, blends @ mean, 1 - variances @ axes.square())
+
+    return stage(job, "Finding factors", Factors, compute)

@@ -1,105 +1,90 @@
-"""The ground that every surface of a run stands on: X, its factors, and the chance of each arm."""
+"""The ground that a run's surfaces stand on: X, its factors, the chance of each arm, and the signals found so far."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
-from pipcfr_cli.surfaces.factors import Factors
+from pipcfr_cli.surfaces.comparison import compare
 from pipcfr_cli.surfaces.inputs import Batch, Inputs, Stream
+from pipcfr_cli.surfaces.joint import Joint, learn_joint
 from pipcfr_cli.surfaces.learn import learn
-from pipcfr_cli.surfaces.surface import Surface
+from pipcfr_cli.surfaces.propensity import Propensity, fit_propensity
+from pipcfr_cli.surfaces.surface import Surface, pick
 from pipcfr_cli.surfaces.task import Hint, Target, Task
 from pipcfr_cli.surfaces.terms import FREE, Family
-from pipcfr_cli.training.checkpoint import State
 from pipcfr_cli.training.job import Job
-from pipcfr_cli.training.stages import flatten, rebuild, stage
+import os, json
+K = json.loads(os.environ.get("KNOBS", "{}"))
 
-FACTOR_CELLS = 12_000_000
-FACTOR_ROWS = 20_000
+ROWS_AN_INPUT = 20  # that a network needs
+
+Signal = Joint | Surface
 
 
-@dataclass(frozen=True)
-class Propensity:
-    """The chance of each arm, from X."""
-
-    factors: Factors
-    surfaces: tuple[Surface, ...]  # one for two arms, else one an arm
-
-    def chances(self, inputs: Inputs) -> Tensor:
-        """[arms, rows], from X and its factors."""
-        chances = torch.cat([surface.predict(inputs).mean for surface in self.surfaces])
-        if len(chances) == 1:
-            return torch.cat([1 - chances, chances])
-        return chances / chances.sum(0).clamp_min(1e-30)
-
-    def inputs(self, x: Tensor) -> Inputs:
-        """The inputs of `Ground.stream`, for rows [rows, x] whose chances are not known."""
-        columns = x.T.contiguous()
-        inputs = Inputs((columns, self.factors(columns)))
-        chances = self.chances(inputs)[1:]
-        return inputs.plus(torch.cat([chances, torch.zeros_like(chances)]))
-
-    def predict(self, x: Tensor) -> Tensor:
-        """[rows, arms]"""
-        columns = x.T.contiguous()
-        return self.chances(Inputs((columns, self.factors(columns)))).T
-
-    def state(self) -> State:
-        return flatten(self)
-
-    @staticmethod
-    def load(state: State) -> "Propensity":
-        return rebuild(Propensity, state)
+def signal_values(signal: Signal, inputs: Inputs) -> Tensor:
+    """[arms, rows]: the average over the arms, then each effect. A surface gives them with and without its link."""
+    if isinstance(signal, Joint):
+        return signal(inputs)
+    means = torch.stack([signal.predict(inputs).mean, signal.unbent.predict(inputs).mean])
+    return torch.cat([(signal.shares @ means)[:, None], means[:, 1:] - means[:, :1]], 1).flatten(0, 1)
 
 
 @dataclass(frozen=True)
 class Ground:
-    """The stream's blocks are X; the factors and their units; and the estimated chances of the arms but the control,
-    with how far the known chances lie from them."""
+    """The stream's blocks are those of `Propensity.inputs`, then one for each signal."""
 
     job: Job
     propensity: Propensity
     stream: Stream
-    template: Task
+    hints: tuple[Hint, ...]
+    signals: tuple[Signal, ...] = ()
+    curves: dict[str, list[float]] = field(default_factory=dict)
 
     @staticmethod
     def lay(job: Job) -> "Ground":
-        store, arms = job.store, job.store.shape.arms
-
-        def find_factors() -> Factors:
-            rows = min(FACTOR_ROWS, FACTOR_CELLS // max(store.shape.x, 1))
-            return Factors.find(store.sample(rows, with_s=False).x.T, job.settings.seed)
-
-        factors = stage(job, "Finding factors", Factors, find_factors)
-        stream = Stream.over(store).plus(lambda batch: factors(batch.inputs.blocks[0]))
-        columns = range(store.shape.x + len(factors.axes))
-        groups = {"factors": columns[store.shape.x :], "units": range(len(columns), stream.width)}
-        blank = Task(stream, lambda batch: (batch.rows.y, batch.rows.weight), columns, groups)
-
-        def assignment(arm: int) -> Surface:
-            def target(batch: Batch) -> tuple[Tensor, Tensor]:
-                rows = batch.rows
-                return rows.propensity[:, arm] if rows.propensity.shape[1] else (rows.arm == arm).float(), rows.weight
-
-            task = replace(blank, target=target, by_arm=False, logistic=True)
-            return learn(job, f"Learning who gets arm {arm}", task)
-
-        propensity = Propensity(factors, tuple(map(assignment, [1] if arms == 2 else range(arms))))
-
-        def chances(batch: Batch) -> Tensor:
-            estimated, known = propensity.chances(replace(batch.inputs, fold=None))[1:], batch.rows.propensity.T[1:]
-            return torch.cat([estimated, known - estimated if len(known) else torch.zeros_like(estimated)])
-
+        propensity, stream = fit_propensity(job)
+        others = job.store.shape.arms - 1
+        chances = range(stream.width - 2 * others, stream.width)
         # Leaving the chances unshrunk keeps the shrinkage of other terms from bringing confounding back.
-        first = stream.width
-        hints = [Hint(column, 0, True, FREE) for column in range(first, first + 2 * (arms - 1))]
-        hints += [Hint(first + arm - 1, arm, False, Family("chance", 20, tier=arm)) for arm in range(1, arms)]
-        stream = stream.plus(chances)
-        return Ground(job, propensity, stream, replace(blank, stream=stream, hints=hints))
+        hints = [Hint(column, 0, True, FREE) for column in chances]
+        for arm, column in enumerate(chances[:others], 1):
+            hints += [Hint(column, 0, False, Family("cause", 3)), Hint(column, arm, False, Family("chance", 20, tier=arm))]
+        return Ground(job, propensity, stream, tuple(hints))
 
-    def task(self, target: Target, stream: Stream | None = None, hints: Sequence[Hint] = (), logistic: bool = False) -> Task:
-        """To learn `target` from this ground, or from a longer stream whose further inputs have `hints`."""
-        base = self.template
-        return replace(base, stream=stream or self.stream, target=target, hints=[*base.hints, *hints], logistic=logistic)
+    def plus(self, signal: Signal) -> "Ground":
+        """Later surfaces decide a signal's weight on rows that it has not seen."""
+        stream = self.stream.plus(lambda batch: signal_values(signal, batch.held_out))
+        arms, hints = self.job.store.shape.arms, list(self.hints)
+        for column in range(self.stream.width, stream.width):
+            unbent, arm = divmod(column - self.stream.width, arms)
+            for outside in (True, False) if isinstance(signal, Joint) else (not unbent,):
+                hints += [Hint(column, slot, outside, Family(f"signal {slot}", K.get("rc", 5))) for slot in {0, arm}]
+        return replace(self, stream=stream, hints=tuple(hints), signals=(*self.signals, signal))
+
+    def task(self, target: Target, needs_s: bool = False, logistic: bool = False) -> Task:
+        task = self.propensity.factors.task(replace(self.stream, with_s=needs_s), target)
+        return replace(task, hints=self.hints, logistic=logistic)
+
+    def learn(self, name: str, target: Target, needs_s: bool = False, logistic: bool = False) -> tuple["Ground", Surface]:
+        """A surface for the target. Where a network sees something that it misses, the network joins the ground as a
+        signal, and the surface is learned again."""
+        task = self.task(target, needs_s, logistic)
+        surface = learn(self.job, f"Learning {name}", task)
+        columns = self.propensity.factors.network_columns()
+        if not 1 < len(columns) <= self.job.store.rows / ROWS_AN_INPUT or K.get("nonet"):
+            return self, surface
+        joint, curve = learn_joint(self.job, f"Training networks for {name}", task, columns)
+
+        def contrast(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+            (y, weight), fitted = target(batch), pick(surface.predict(batch.held_out).mean, batch.rows.arm)
+            other = (joint(batch.held_out) * surface.codes.T[:, batch.rows.arm]).sum(0)
+            return y - fitted, (other.sigmoid() if logistic else other) - fitted, weight
+
+        ground = replace(self, curves=self.curves | {name: curve})
+        found = compare(task.stream, contrast)
+        if K.get("net"): print("     net", name, len(curve), found.slope, found.chi_square)
+        if not found.worthwhile:
+            return ground, surface
+        ground = ground.plus(joint)
+        return ground, learn(self.job, f"Learning {name} with its networks", ground.task(target, needs_s, logistic))

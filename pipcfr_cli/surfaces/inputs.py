@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -11,6 +12,8 @@ from pipcfr_cli.rows import Rows, Store
 CHUNK_ROWS = {"cpu": 4096, "cuda": 65536}
 SAMPLE_ROWS = 50_000  # at least this many rows are searched; on longer tables a quarter, while it fits
 SAMPLE_CELLS = 48_000_000
+HEAD_ROWS = 8192
+AVERAGED_ROWS = 2048
 SAMPLE_ROW_COST = 128  # cells that a row takes beside its X and S
 
 
@@ -48,9 +51,13 @@ class Batch:
     rows: Rows
     inputs: Inputs
 
+    @property
+    def held_out(self) -> Inputs:
+        return replace(self.inputs, fold=self.rows.fold)
 
-def as_batch(rows: Rows, held_out: bool = False) -> Batch:
-    inputs = Inputs((rows.x.T.contiguous(),), rows.fold if held_out else None)
+
+def as_batch(rows: Rows) -> Batch:
+    inputs = Inputs((rows.x.T.contiguous(),))
     return Batch(replace(rows, x=rows.x.new_empty(len(rows), 0)), inputs)
 
 
@@ -68,27 +75,42 @@ class Stream:
     def over(store: Store) -> "Stream":
         fits = SAMPLE_CELLS // (store.shape.x + store.shape.s + SAMPLE_ROW_COST)
         size = min(store.rows, fits, max(SAMPLE_ROWS, store.rows // 4))
-        sample = [as_batch(rows) for rows in store.chunks(CHUNK_ROWS[store.team.device.type], size)]
+        sample = [as_batch(rows) for rows in by_fold(store, size, with_s=True)]
         return Stream(store, sample, size, with_s=False)
 
     @property
     def width(self) -> int:
         return self.sample[0].inputs.width
 
-    def plus(self, step: Callable[[Batch], Tensor], needs_s: bool = False) -> "Stream":
+    def plus(self, step: Callable[[Batch], Tensor]) -> "Stream":
         sample = [Batch(batch.rows, batch.inputs.plus(step(batch))) for batch in self.sample]
-        return replace(self, sample=sample, steps=(*self.steps, step), with_s=self.with_s or needs_s)
+        return replace(self, sample=sample, steps=(*self.steps, step))
 
-    def batch(self, rows: Rows, held_out: bool = False) -> Batch:
-        batch = as_batch(rows, held_out)
+    def batch(self, rows: Rows) -> Batch:
+        batch = as_batch(rows)
         for step in self.steps:
             batch = Batch(batch.rows, batch.inputs.plus(step(batch)))
         return batch
 
     def everything(self) -> Iterator[Batch]:
-        if self.sample_rows == self.store.rows:
-            return iter(self.sample)
-        return map(self.batch, self.store.chunks(CHUNK_ROWS[self.store.team.device.type], with_s=self.with_s))
+        return map(self.batch, by_fold(self.store, None, self.with_s))
+
+    @cached_property
+    def head(self) -> Tensor:
+        """[width, rows] a few thousand rows' inputs, on the CPU and the same in every process."""
+        mine, team = torch.cat([torch.cat(batch.inputs.blocks) for batch in self.sample[:2]], 1), self.store.team
+        step = -(-mine.shape[1] * team.size // HEAD_ROWS)
+        return torch.cat(team.gather(mine[:, :: max(step, 1)].contiguous().cpu()), 1)
+
+    def head_inputs(self) -> Inputs:
+        """Enough rows to average a surface over."""
+        return Inputs((self.head[:, :: -(-self.head.shape[1] // AVERAGED_ROWS)].to(self.store.team.device),))
+
+
+def by_fold(store: Store, limit: int | None, with_s: bool) -> Iterator[Rows]:
+    """Chunks whose rows are in the order of their folds, so that sums by fold need no copy."""
+    for rows in store.chunks(CHUNK_ROWS[store.team.device.type], limit, with_s):
+        yield rows[rows.fold.argsort(stable=True)]
 
 
 def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:

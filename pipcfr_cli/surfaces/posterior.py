@@ -11,7 +11,7 @@ from pipcfr_cli.surfaces.terms import FREE, Family
 
 SLABS = 6
 DENSE_DOUBT = 2.0  # a dense family must fit this many more parameters' worth than chance would
-DAMPING = 0.6
+DAMPING = 0.7
 TINY = 1e-9
 import os, json
 K = json.loads(os.environ.get("KNOBS", "{}"))
@@ -37,14 +37,14 @@ def shrink(
     rows: float,
     inflation: Tensor,
     start: Tensor,
-    allowed: Tensor | None = None,
-    iterations: int = 20,
+    iterations: int,
 ) -> Posterior:
     """Solve the likelihood exp(score·b - b·precision·b / 2), given as [problems, p, p] and [problems, p].
 
     Each coefficient in turn is judged by its estimate with all the others fitted but no prior of its own, and is
     given the Gaussian prior that shrinks this estimate as its family's mixture would. `inflation` says by how much
-    the likelihood understates each estimate's variance. `start` is the first guess at `Posterior.prior`.
+    the likelihood understates each estimate's variance. `start` is the first guess at `Posterior.prior`; 0 leaves a
+    coefficient out.
     """
     unit = precision.diagonal(dim1=1, dim2=2).clamp_min(TINY).rsqrt()
     gram, score = precision * unit[:, :, None] * unit[:, None], score * unit
@@ -59,11 +59,15 @@ def shrink(
     slabs = torch.logspace(math.log10(max(9.0, rows / 3000)), math.log10(widest), SLABS, dtype=gram.dtype)
     slabs = torch.cat([slabs.new_zeros(1), slabs])
 
+    allowed = start > 0
     prior = torch.where(free, 1e3 * widest, start).expand_as(score)
     belief = score.new_zeros(*score.shape, SLABS + 1)
     dense = torch.tensor([3.0 * family.dense for family in distinct.values()], dtype=gram.dtype).expand(len(score), -1)
+    typical = torch.where(member.T > 0, prior[:, None], torch.nan).nanmedian(2).values
+    dense = torch.where(dense > 0, typical.clamp_min(3.0), 0)
+    pace, last_move = torch.full_like(score, DAMPING), torch.zeros_like(score)
     for iteration in range(iterations + 1):
-        prior = prior if allowed is None else torch.where(allowed, prior, TINY)
+        prior = torch.where(allowed, prior, TINY)
         root = prior.sqrt()
         system = gram * (root[:, :, None] * root[:, None])
         system.diagonal(dim1=1, dim2=2).mul_(1 + 1e-6).add_(1)
@@ -88,8 +92,10 @@ def shrink(
         share = (belief * shares).sum(2)
         wanted = (variance * share / (1 - share).clamp_min(1e-12)).clamp(1e-6, 1e3 * widest)
         wanted = torch.where(free, prior, wanted)
-        if iteration == iterations or (iteration > 4 and ((share - kept) * ~free).abs().max() < 0.01):
+        if iteration == iterations or (iteration > 4 and ((share - kept) * ~free * allowed).abs().max() < 0.01):
             break
-        prior = prior ** (1 - DAMPING) * wanted**DAMPING
+        move = (wanted / prior).log()
+        pace = torch.where(move * last_move < 0, pace / 2, (1.2 * pace).clamp_max(DAMPING))
+        prior, last_move = prior * (pace * move.clamp(-3, 5)).exp(), move
     scale = root * unit
     return Posterior(mean * unit, inverse * (scale[:, :, None] * scale[:, None]), kept, 1 - belief[..., 0], prior)

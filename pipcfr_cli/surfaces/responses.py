@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pipcfr_cli.surfaces.factors import principal_axes
-from pipcfr_cli.surfaces.ground import FACTOR_CELLS, FACTOR_ROWS, Ground
+from pipcfr_cli.surfaces.factors import principal_axes, sample_for_axes
+from pipcfr_cli.surfaces.ground import Ground
 import os, json
 K = json.loads(os.environ.get("KNOBS", "{}"))
 
@@ -48,7 +48,8 @@ def whitening(centred: Tensor, most: int, least: float) -> Tensor:
 
 
 def standardised(values: Tensor) -> Tensor:
-    return (values - values.mean(1, keepdim=True)) / values.std(1, keepdim=True, correction=0).clamp_min(1e-3)
+    values = values - values.mean(1, keepdim=True)
+    return values / values.square().mean(1, keepdim=True).sqrt().clamp_min(1e-3)
 
 
 def stands_out(shapes: Tensor, surprises: Tensor, white: Tensor) -> Tensor:
@@ -65,8 +66,9 @@ def stands_out(shapes: Tensor, surprises: Tensor, white: Tensor) -> Tensor:
 def find_directions(ground: Ground) -> Directions:
     """Canonical correlation between S and the unexpected part of the treatment times simple functions of X."""
     shape = ground.job.store.shape
-    rows = ground.job.store.sample(min(2 * FACTOR_ROWS, 2 * FACTOR_CELLS // (shape.x + shape.s + 400)))
-    x, smooth, chances = ground.stream.batch(rows).inputs.blocks
+    rows = sample_for_axes(ground.job.store, with_s=True)
+    x, factors, chances, *signals = ground.stream.batch(rows).inputs.blocks
+    smooth = standardised(torch.cat([factors, *signals]))
     least, middle = rows.s.amin(0), rows.s[:4096].median(0).values
     skewed = (standardised(rows.s[:4096].T).pow(3).mean(1) > 1) & (middle > least)
     floor = torch.where(skewed, least - (middle - least) / 4, -torch.inf)

@@ -1,5 +1,6 @@
 """A fitted surface: the mean of one target in every arm, as link(inside terms) + outside terms."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from pipcfr_cli.surfaces.inputs import Inputs
 from pipcfr_cli.surfaces.terms import Basis
 
 MAX_EXPONENT = 7.0
+WOBBLE = 0.02  # of a standard deviation: small enough for the link to be straight
 
 
 class Values(NamedTuple):
@@ -18,6 +20,7 @@ class Values(NamedTuple):
 
     mean: Tensor
     index: Tensor  # the sum of the inside terms
+    shared: Tensor  # the part of it that is the same in every arm
     stretch: Tensor
     bend: Tensor
 
@@ -37,7 +40,7 @@ class Surface:
     logistic: bool
     parameters: Tensor  # [fits, parameters]: from all rows, then leaving out each fold
     level: float  # the target's mean
-    wobbles: Tensor  # [axes, parameters] the posterior's axes that most move the effects, a tenth as long
+    wobbles: Tensor  # [axes, parameters] the posterior's axes that most move the effects, times WOBBLE
     doubt: Tensor  # [arms - 1] the mean variance of each effect along the other axes
     low: float = 0.0  # the mean is low + span * what is fitted
     span: float = 1.0
@@ -63,13 +66,16 @@ class Surface:
         """[fits, arms, rows], from the values of the basis."""
         inside, outside = (self._weights[fits] @ products).split(self.arms, 1)
         bends, stretches = self.parameters[fits, len(self.row) :, None].split([self.arms + 1, self.arms - 1], 1)
-        index, bend, stretch = self.codes @ inside, bends[:, :1] + bends[:, 1:], 1 + self.codes[:, 1:] @ stretches
+        index, shared = self.codes @ inside, inside[:, :1]
+        bend, stretch = bends[:, :1] + bends[:, 1:], self.codes[:, 1:] @ stretches
         if self.logistic:
-            linked = torch.sigmoid(index * stretch)
+            shared = shared - logit(self.level)
+            linked = torch.sigmoid(torch.addcmul(index, stretch, shared))
         else:
             bend = torch.where(bend.abs() < 1e-6, 1e-6, bend)
-            linked = (index * bend).clamp_max_(MAX_EXPONENT).expm1_().mul_(stretch / bend)
-        return Values((linked + self.codes @ outside).mul_(self.span).add_(self.low), index, stretch.expand_as(index), bend.expand_as(index))
+            linked = bent(index, bend).addcmul_(bent(shared, bend), stretch)
+        mean = linked.add_(self.codes @ outside).mul_(self.span).add_(self.low)
+        return Values(mean, index, *(part.expand_as(index) for part in (shared, stretch, bend)))
 
     def predict(self, inputs: Inputs) -> Values:
         """[arms, rows]; held out if the inputs say so."""
@@ -82,18 +88,24 @@ class Surface:
     def _wobbled(self) -> "Surface":
         return replace(self, parameters=torch.cat([self.parameters[:1], self.parameters[:1] + self.wobbles]))
 
+    @cached_property
+    def unbent(self) -> "Surface":
+        """The same terms without the link: for a rate or an amount, roughly its logarithm."""
+        parameters = self.parameters.clone()
+        parameters[:, len(self.row) : len(self.row) + self.arms + 1] = 0
+        return replace(self, parameters=parameters)
+
     def predict_with_variance(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """The means [arms, rows], and the posterior variance of each effect [arms - 1, rows]."""
         means = self._wobbled.values(self.basis.evaluate(inputs), slice(None)).mean
         effects = means[:, 1:] - means[:, :1]
-        variance = 100 * (effects[1:] - effects[:1]).square_().sum(0) + self.span**2 * self.doubt[:, None]
+        variance = (effects[1:] - effects[:1]).square_().sum(0) / WOBBLE**2 + self.span**2 * self.doubt[:, None]
         return means[0] if inputs.fold is None else self.predict(inputs).mean, variance
 
-    def split(self, first: int) -> tuple["Surface", "Surface"]:
-        """The terms that use no input from `first` on, and the rest, which must be outside the link."""
+    def using(self, first: int) -> "Surface":
+        """Just the terms that use an input from `first` on."""
         late = torch.tensor([any(shape.column >= first for shape in product) for product in self.basis.products])
-        late = late.to(self.row.device)[self.row]
-        return self.only(~late), self.only(late)
+        return self.only(late.to(self.row.device)[self.row])
 
     def only(self, chosen: Tensor) -> "Surface":
         """The surface with just the `chosen` [terms]."""
@@ -104,25 +116,40 @@ class Surface:
 
     def multipliers(self, at: Values, arm: Tensor) -> tuple[Tensor, Tensor]:
         """Derivatives of the mean in each row's `arm`: by each channel's sum, and by the link's own parameters."""
-        if self.logistic:
-            slope = at.mean * (1 - at.mean)
-            by_bend, by_stretch = torch.zeros_like(slope), slope * at.index
-        else:
-            power = (at.index * at.bend).clamp_max(MAX_EXPONENT)
-            slope, by_stretch = power.exp(), power.expm1() / at.bend
-            near_zero = at.index.square() * (0.5 + power / 3)
-            by_bend = at.stretch * torch.where(power.abs() < 0.03, near_zero, (at.index * slope - by_stretch) / at.bend)
         codes, own = self.codes.T[:, arm], torch.arange(self.arms, device=arm.device)[:, None] == arm
-        channels = torch.cat([codes * (slope * at.stretch), codes])
+        if self.logistic:
+            slope = shared_slope = at.mean * (1 - at.mean)
+            by_bend, by_stretch = torch.zeros_like(slope), slope * at.shared
+        else:
+            (slope, by_bend), (shared_slope, shared_by_bend) = (bent_slopes(u, at.bend) for u in (at.index, at.shared))
+            by_bend, by_stretch = by_bend + at.stretch * shared_by_bend, bent(at.shared, at.bend)
+        channels = torch.cat([(slope + at.stretch * shared_slope)[None], codes[1:] * slope, codes])
         return channels, torch.cat([by_bend[None], own * by_bend, codes[1:] * by_stretch])
 
-    def jacobian(self, products: Tensor, channels: Tensor, link: Tensor) -> Tensor:
-        """[parameters, rows]"""
-        jacobian = products.new_empty(self.parameters.shape[1], products.shape[1])
+    def jacobian(self, products: Tensor, at: Values, arm: Tensor, scale: Tensor, out: Tensor | None = None) -> Tensor:
+        """[parameters, rows]: the derivatives of the mean in each row's `arm`, times its `scale`."""
+        channels, link = self.multipliers(at, arm)
+        jacobian = products.new_empty(self.parameters.shape[1], len(arm)) if out is None else out
         terms = torch.index_select(products, 0, self.row, out=jacobian[: len(self.row)])
-        terms *= channels.index_select(0, self.channel)
-        jacobian[len(self.row) :] = link
+        terms *= (channels * scale).index_select(0, self.channel)
+        jacobian[len(self.row) :] = link * scale
         return jacobian
+
+
+def logit(chance: float) -> float:
+    chance = min(max(chance, 1e-6), 1 - 1e-6)
+    return math.log(chance / (1 - chance))
+
+
+def bent(u: Tensor, bend: Tensor) -> Tensor:
+    return (u * bend).clamp_max_(MAX_EXPONENT).expm1_().div_(bend)
+
+
+def bent_slopes(u: Tensor, bend: Tensor) -> tuple[Tensor, Tensor]:
+    """The derivatives of `bent` by each argument."""
+    power = (u * bend).clamp_max(MAX_EXPONENT)
+    slope, near_zero = power.exp(), u.square() * (0.5 + power / 3)
+    return slope, torch.where(power.abs() < 0.03, near_zero, (u * slope - bent(u, bend)) / bend)
 
 
 def pick(values: Tensor, which: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from itertools import count, takewhile
+from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import torch
@@ -30,11 +31,17 @@ def rebuild(kind: Any, state: State, name: str = "") -> Any:
     """The value of type `kind` that `flatten` was given."""
     if is_dataclass(kind) and isinstance(kind, type):
         return kind(**{label: rebuild(hint, state, f"{name}/{label}") for label, hint in get_type_hints(kind).items()})
+    if get_origin(kind) is UnionType:  # of dataclasses, told apart by their last field
+        return rebuild(next(k for k in get_args(kind) if holds(state, f"{name}/{fields(k)[-1].name}")), state, name)
     if get_origin(kind) is tuple:
         names = (f"{name}/{k}" for k in count())
-        present = takewhile(lambda part: any(f"{key}/".startswith(f"{part}/") for key in state), names)
+        present = takewhile(lambda part: holds(state, part), names)
         return tuple(rebuild(get_args(kind)[0], state, part) for part in present)
     return state[name] if kind is Tensor else kind(state[name].item())
+
+
+def holds(state: State, name: str) -> bool:
+    return any(f"{key}/".startswith(f"{name}/") for key in state)
 
 
 def stage(job: Job, name: str, kind: type[T], compute: Callable[[], T]) -> T:

@@ -1,0 +1,38 @@
+"""Whether a change to a prediction explains its errors, on rows that neither has seen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.surfaces.inputs import Batch, Stream
+
+
+@dataclass(frozen=True)
+class Comparison:
+    slope: float  # the best share of the change to make
+    precision: float  # of the slope
+
+    @property
+    def chi_square(self) -> float:
+        return self.slope**2 * self.precision
+
+    @property
+    def worthwhile(self) -> bool:
+        return self.slope > 0.25 and self.chi_square > 16
+
+    @property
+    def log_odds(self) -> float:
+        """For making all of the change rather than none."""
+        return (self.slope - 0.5) * self.precision
+
+
+def compare(stream: Stream, contrast: Callable[[Batch], tuple[Tensor, Tensor, Tensor]]) -> Comparison:
+    """`contrast` gives each row's error, the change, and its weight."""
+    sums = torch.zeros(3, dtype=torch.float64, device=stream.store.team.device)
+    for error, change, weight in map(contrast, stream.sample):
+        pull = weight * error * change
+        sums += torch.stack([pull, weight * change.square(), pull.square()]).sum(1)
+    pull, size, variance = stream.store.team.sum(sums).tolist()
+    return Comparison(pull / size, size**2 / variance) if size > 0 and variance > 0 else Comparison(0.0, 0.0)

@@ -1,0 +1,90 @@
+"""Which terms a surface may use, and how much evidence each needs."""
+
+from collections.abc import Sequence
+
+import torch
+
+from pipcfr_cli.surfaces import growth
+from pipcfr_cli.surfaces.catalogue import Catalogue, catalogue, lines
+from pipcfr_cli.surfaces.task import Task
+from pipcfr_cli.surfaces.terms import FREE, Family, Product, Term
+import os, json
+K = json.loads(os.environ.get("KNOBS", "{}"))
+
+ALL_LINES = 96  # with more columns than this, lines are screened like any other term
+LIVE_COLUMNS = 28  # the columns whose every shape is tried in one round
+MOST_TWINS = 40
+LIKELY, STRONG = 4.0, 10.0  # chi-squares
+
+
+class Dictionary:
+    def __init__(self, task: Task, arms: int) -> None:
+        self.task, self.arms = task, arms
+        self._head = task.stream.head
+        self._lines = lines(self._head)
+        self._catalogues: dict[int, Catalogue] = {}
+        self.seeds = self._seeds()
+
+    def _seeds(self) -> dict[Term, Family]:
+        """The terms that are offered whatever the target is like."""
+        task, may_be_outside = self.task, not self.task.logistic
+        seeds = {Term((), slot, may_be_outside): Family(f"constant {slot}") for slot in range(self.arms)}
+        seeds[Term((), 0, may_be_outside)] = FREE
+        for column, slot, outside, family in task.hints:
+            if (line := self._lines[column]).spread < torch.inf:
+                # An effect is not centred: if it carries over, so does its average.
+                shape = line._replace(mean=-line.low) if slot and family.tier < 0 else line
+                seeds.setdefault(Term((shape,), slot, outside and may_be_outside), family)
+        early = [column for column in task.columns if column not in task.late]
+        for name, columns in ({"lines": early[: len(early) * (len(early) <= ALL_LINES)]} | task.groups).items():
+            for column in columns:
+                for slot in range(1 if column in task.late else self.arms):
+                    family = Family(f"{name} {slot}", len(columns) + 1, dense=True, tier=slot)
+                    seeds[self._term((self._lines[column],), slot)] = family
+        return seeds
+
+    def _term(self, product: Product, slot: int) -> Term:
+        late = any(shape.column in self.task.late for shape in product)
+        return Term(product, slot, late and not self.task.logistic)
+
+    def grow(self, strength: dict[Term, float], leftovers: Sequence[growth.Leftover]) -> dict[Term, Family]:
+        """Terms worth trying beside those in `strength`, which gives the chi-square of each."""
+        columns, team = list(self.task.columns), self.task.stream.store.team
+        if not columns:
+            return {}
+        found: dict[Term, Family] = {}
+
+        def offer(product: Product, slot: int, name: str, candidates: float) -> None:
+            term = self._term(product, slot)
+            if term not in strength and not (term.outside and slot):
+                family = Family(f"{name} {slot}", candidates * K.get("mult", 1), tier=slot)
+                found.setdefault(term, self.seeds.get(term, family))
+
+        chi_square = growth.screen(leftovers, [self._lines[column] for column in columns], team)
+        top = chi_square[0].flatten().topk(min(ALL_LINES, chi_square[0].numel()))
+        for cell in top.indices[top.values > 7].tolist():
+            slot, place = divmod(cell, len(columns))
+            offer((self._lines[columns[place]],), slot, "lines", len(columns))
+
+        interest = dict(zip(columns, chi_square.amax((0, 1)).tolist(), strict=True))
+        terms = [term for term in strength if strength[term] > LIKELY]
+        terms = [term for term in terms if all(shape.column in interest for shape in term.product)]
+        terms.sort(key=lambda term: -strength[term])
+        strong = [term for term in terms if strength[term] > STRONG and term.product]
+        for term in strong[: MOST_TWINS * 2 // max(self.arms, 2)]:
+            for slot in range(self.arms):
+                offer(term.product, slot, "twins", len(strong) + 2)
+
+        for term in terms:
+            for shape in term.product:
+                interest[shape.column] += strength[term]
+        live = sorted(interest, key=lambda column: -interest[column])[:LIVE_COLUMNS]
+        for column in set(live) - self._catalogues.keys():
+            self._catalogues[column] = catalogue(self._lines[column], self._head[column])
+        known = {shape.column for term in strong for shape in term.product}
+        catalogues = [self._catalogues[column] for column in live]
+        for product, slot, shapes_tried in growth.propose(leftovers, terms, catalogues, self.arms, team):
+            # Each factor is as likely to be a column that already matters as to be any column.
+            places = [2 * len(known if shape.column in known else columns) for shape in product]
+            offer(product, slot, f"order {len(product)}", shapes_tried * float(torch.tensor(places).prod()) / 2)
+        return found

@@ -1,0 +1,92 @@
+"""Networks, for what a few terms cannot hold: many columns that act jointly."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pipcfr_cli.nn.layers import Mlp
+from pipcfr_cli.rows import Rows
+from pipcfr_cli.settings import FOLDS
+from pipcfr_cli.surfaces.inputs import CHUNK_ROWS, Inputs
+from pipcfr_cli.surfaces.likelihood import Likelihood
+from pipcfr_cli.surfaces.surface import logit, pick
+from pipcfr_cli.surfaces.task import Task
+from pipcfr_cli.training.job import Job
+from pipcfr_cli.training.loop import train
+from pipcfr_cli.training.network import Network
+from pipcfr_cli.training.plan import Plan
+import os, json
+K = json.loads(os.environ.get("KNOBS", "{}"))
+
+WIDTHS = K.get("widths", (32, 16))
+ENOUGH_ROWS = 200_000  # past this, networks train on a third of the rows
+
+
+@dataclass(frozen=True)
+class Joint:
+    """One trained network for each fold that it left out. It gives the average over the arms, then each effect."""
+
+    columns: Tensor
+    weights: tuple[Tensor, ...]  # [folds, outputs, inputs] for each layer
+    biases: tuple[Tensor, ...]  # [folds, outputs, 1]
+
+    def __call__(self, inputs: Inputs) -> Tensor:
+        """[arms, rows]"""
+        first, *rest = self.weights
+        hidden = torch.addmm(self.biases[0].flatten(0, 1), first.flatten(0, 1), inputs.take(self.columns))
+        hidden = hidden.unflatten(0, first.shape[:2])
+        for weight, bias in zip(rest, self.biases[1:], strict=True):
+            hidden = torch.baddbmm(bias, weight, functional.elu_(hidden))
+        return hidden.mean(0) if inputs.fold is None else pick(hidden, inputs.fold)
+
+
+class Regressor(Network):
+    def __init__(self, inputs: int, codes: Tensor, offset: float, logistic: bool) -> None:
+        super().__init__(FOLDS)
+        self.mlp = Mlp(FOLDS, [inputs, *WIDTHS, len(codes)], gains=(K.get("gain", 1), 1))
+        self.codes, self.logistic = codes, logistic
+        self.mlp.rest[-1].weight.data.zero_()
+        self.mlp.rest[-1].bias.data[:, 0] = offset
+
+    def loss(self, rows: Rows, weight: Tensor) -> Tensor:
+        found = (self.mlp(rows.x) * self.codes[rows.arm]).sum(2)
+        losses = functional.softplus(found) - rows.y * found if self.logistic else (found - rows.y).square()
+        return (losses * weight).sum(1)
+
+
+def learn_joint(job: Job, name: str, task: Task, columns: Sequence[int]) -> tuple[Joint, list[float]]:
+    """The networks, and their held-out loss by epoch."""
+    likelihood, chosen = Likelihood(task), torch.tensor(sorted(columns), device=job.store.team.device)
+    centre, unit = (0.0, 1.0) if task.logistic else (likelihood.level, likelihood.variance**0.5)
+
+    def prepare(rows: Rows) -> Rows:
+        batch, arm, y, weight = likelihood.cases(task.stream.batch(rows))
+        x = batch.inputs.take(chosen).T.contiguous()
+        return replace(batch.rows, x=x, s=x[:, :0], arm=arm, y=(y - centre) / unit, weight=weight)
+
+    def transform(block: Rows) -> Rows:
+        size = CHUNK_ROWS[block.arm.device.type]
+        return Rows.concatenate([prepare(block[start : start + size]) for start in range(0, len(block), size)])
+
+    rows = min(job.store.rows, max(ENOUGH_ROWS, job.store.rows // 3))
+    plan = Plan(
+        epochs=K.get("epochs", 40),
+        patience=K.get("patience", 3),
+        tolerance=4 / rows,
+        batch_size=int(min(max(K.get("bs", 4) * rows**0.5, 32), rows)),
+        learning_rate=K.get("lr", 0.02),
+        decay=K.get("decay", 0.93),
+        weight_decay=K.get("wd", 0.02),
+        rows=rows,
+        with_s=task.stream.with_s,
+    ).under(job.settings)
+    offset = logit(likelihood.level) if task.logistic else 0.0
+    trained = train(job, name, lambda: Regressor(len(chosen), likelihood.codes, offset, task.logistic), plan, transform)
+    layers = [trained.network.mlp.first, *trained.network.mlp.rest]
+    weights, biases = [layer.weight.data for layer in layers], [layer.bias.data for layer in layers]
+    weights[-1], biases[-1] = weights[-1] * unit, biases[-1] * unit
+    biases[-1][:, 0] += centre
+    return Joint(chosen, tuple(weights), tuple(biases)), trained.curves["loss"]

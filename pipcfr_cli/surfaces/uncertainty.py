@@ -1,0 +1,39 @@
+"""A surface's posterior, cut down to what the intervals of its effects need."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.surfaces.inputs import Stream
+from pipcfr_cli.surfaces.likelihood import Sums
+from pipcfr_cli.surfaces.surface import WOBBLE, Surface, Values
+import os, json
+K = json.loads(os.environ.get("KNOBS", "{}"))
+
+AXES = 8
+UNSEEN = K.get("unseen", 4.0)  # terms too faint to be found may add up to this many times the variance of the average effect
+
+
+def with_uncertainty(surface: Surface, covariance: Tensor, sums: Sums, noise: float, stream: Stream) -> Surface:
+    if surface.arms == 1:
+        return surface
+    products = surface.basis.evaluate(stream.head_inputs())
+    values, ones = surface.values(products), products[0]
+    control, *others = (
+        surface.jacobian(products, Values(*(part[0, arm] for part in values)), ones.long() * arm, ones)
+        for arm in range(surface.arms)
+    )
+    unit = covariance.diagonal().sqrt().clamp_min(1e-30)
+    variances, turn = torch.linalg.eigh(covariance / unit.outer(unit))
+    root = (unit * sums.inflation.sqrt())[:, None] * turn * variances.clamp_min(0).sqrt()
+    moves = torch.stack([root.T.to(products) @ (other - control) for other in others])
+    energy = (moves @ moves.mT).cpu().double() / len(ones)
+    axes = torch.linalg.eigh(energy.sum(0))[1][:, -AXES:]
+    rest = energy.diagonal(dim1=1, dim2=2).sum(1) - ((energy @ axes) * axes).sum((1, 2))
+
+    constants = slice(1, surface.arms)  # a dictionary starts with them
+    slopes = torch.stack([(other - control)[arm].square().mean() for arm, other in enumerate(others, 1)]).cpu()
+    average = slopes * noise * sums.inflation[constants] / sums.precision.sum(0).diagonal()[constants].clamp_min(1e-9)
+    doubt = rest.clamp_min(0) + UNSEEN * average
+    return replace(surface, wobbles=(WOBBLE * root @ axes).T.to(products), doubt=doubt.to(products))
