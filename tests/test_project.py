@@ -30,7 +30,7 @@ LAYERS = [
     "model scoring report",
     "api",
     "experiments",
-    "cli",
+    "cli __main__",
 ]
 HEIGHTS = {name: height for height, layer in enumerate(LAYERS) for name in layer.split()}
 

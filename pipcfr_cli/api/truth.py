@@ -16,7 +16,7 @@ from pipcfr_cli.spill import Spill
 from pipcfr_cli.tables import Batch, CsvOptions, Source, Table, open_table
 
 FORMS = (["tau"], ["mu0", "mu1"], ["y0", "y1"])  # the effect, or two outcomes whose difference it is
-JOIN_ROWS = 1_000_000
+JOIN_ROWS = 300_000
 ROW_BYTES = 150
 
 

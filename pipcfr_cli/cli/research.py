@@ -83,7 +83,8 @@ def benchmark(
         say(MEASURES[measure], "bold")
         print_table(lines)
         say()
-    say(f"Means ± standard errors over {plan.runs} runs. * is the lowest in its column, or within noise of that.")
+    if plan.runs > 1:
+        say(f"Means ± standard errors over {plan.runs} runs. * is the lowest in its column, or within noise of that.")
     say(f"Wrote {out / 'results.jsonl'} and {out / name}.png.")
 
 

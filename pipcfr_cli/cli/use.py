@@ -55,7 +55,8 @@ def predict(
     elif not piped:
         say(f"Wrote predictions for {receipt.rows:,} rows to {receipt.out}.")
         if receipt.recommended:
-            say("Recommended: " + ", ".join(f"{arm} for {rows:,}" for arm, rows in receipt.recommended.items()) + ".")
+            shares = (f"'{arm}' for {rows:,}" for arm, rows in receipt.recommended.items())
+            say(f"Recommended: {', '.join(shares)}.")
 
 
 def evaluate(
