@@ -20,6 +20,7 @@ from pipcfr_cli.training.network import Network
 __all__ = ["fit", "load"]
 
 POOL_ROWS = 512  # a larger batch is matched in pools of this size, since the cost is quadratic
+SHARPNESS = 5  # of the softmax, where the typical distance is 1
 FAR = 1e4  # the distance to a row that may not be a neighbour
 
 
@@ -52,7 +53,8 @@ class Pairnet(Tarnet):
             later = squared_distances(rows.s.float()[None])
             squares = squares + later * squares.mean((1, 2), keepdim=True) / later.mean().clamp_min(TINY)
         allowed = (rows.arm[:, None] != rows.arm) & (weight[:, None] > 0)
-        return squares.clamp_min(0).sqrt().where(allowed, FAR).neg().softmax(2) * allowed
+        distances = (squares / squares.mean((1, 2), keepdim=True).clamp_min(TINY)).clamp_min(0).sqrt()
+        return (-SHARPNESS * distances.where(allowed, FAR)).softmax(2) * allowed
 
 
 class Propensity(Network):

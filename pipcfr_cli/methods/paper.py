@@ -19,8 +19,17 @@ from pipcfr_cli.training.network import Network
 from pipcfr_cli.training.plan import Plan
 
 PHI_WIDTH = 128
+# ψ_η and g̃ are adversaries. At equal rates, or with Adam's usual momentum, φ outruns g̃ and keeps the treatment.
+PHI_PACE = 0.1
 PLAN = Plan(
-    epochs=100, patience=10, tolerance=1e-3, batch_size=250, learning_rate=1e-3, decay=0.95, mixed_precision=True
+    epochs=100,
+    patience=10,
+    tolerance=1e-3,
+    batch_size=250,
+    learning_rate=1e-3,
+    momentum=0.5,
+    decay=0.95,
+    mixed_precision=True,
 )
 NO_GUARDS = (
     "pipcfr-paper is Algorithm 1 as published, with no guards: where the treatment moves S it can adjust part of "
@@ -106,6 +115,9 @@ class Pipcfr(Network):
     def parts(self) -> dict[str, nn.Module]:
         teacher = nn.ModuleList([self.phi, self.propensity, self.informed_propensity, self.teacher])
         return {"teacher": teacher, "student": self.student.regressor, "level": self.student.level}
+
+    def paces(self) -> dict[nn.Module, float]:
+        return {self.phi: PHI_PACE}
 
     def held_out_losses(self, rows: Rows, weight: Tensor) -> list[Tensor]:
         imputed = self.impute(rows)

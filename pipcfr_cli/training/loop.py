@@ -13,7 +13,7 @@ from pipcfr_cli.training.feed import Feed, Transform, with_precision
 from pipcfr_cli.training.job import Job
 from pipcfr_cli.training.network import Network, left_out
 from pipcfr_cli.training.plan import Plan
-from pipcfr_cli.training.step import Stepper, fast_precision
+from pipcfr_cli.training.step import Stepper
 
 N = TypeVar("N", bound=Network)
 
@@ -50,9 +50,7 @@ class Run(Generic[N]):
     def __init__(self, job: Job, stage: str, network: N, plan: Plan, transform: Transform | None) -> None:
         self.job, self.stage, self.network, self.plan, self.team = job, stage, network, plan, job.store.team
         self.feed = Feed(job.store, plan, network.members, transform)
-        work = self.feed.member_rows * sum(parameter.numel() for parameter in network.parameters())
-        dtype = fast_precision(self.team.device, work) if plan.mixed_precision else torch.float32
-        self.stepper = Stepper(network, self.team, dtype, self.feed.member_rows)
+        self.stepper = Stepper(network, plan, self.team, self.feed.member_rows)
         self.blocks_done = torch.tensor(0)
         self.best_weights = self.stepper.weights.clone()
         self.best_losses = torch.full((len(network.parts()), network.members), torch.inf)
@@ -84,7 +82,7 @@ class Run(Generic[N]):
         for index, block in zip(order, feed.load(order), strict=True):
             reseed(self.team.device, *key, index)
             for done, places in enumerate(feed.batches(block), int(self.blocks_done) * feed.steps_per_block + 1):
-                self.stepper.step(block, places, rate, plan.weight_decay)
+                self.stepper.step(block, places, rate)
                 self.job.progress(self.stage, done, total)
             self.blocks_done += 1
             if index != order[-1]:

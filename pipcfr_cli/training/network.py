@@ -26,6 +26,10 @@ class Network(nn.Module):
         """The pieces that each keep the weights of their own best epoch. Together they hold every trained parameter."""
         return {"loss": self}
 
+    def paces(self) -> dict[nn.Module, float]:
+        """Factors on the learning rate, for the pieces that need one."""
+        return {}
+
     def held_out_losses(self, rows: Rows, weight: Tensor) -> list[Tensor]:
         """What each of the parts is judged by."""
         return [self.loss(rows, weight)]

@@ -12,6 +12,7 @@ class Plan:
     tolerance: float = 1e-4  # a loss that falls by less than this share is kept, but does not renew the patience
     batch_size: int = 256  # over all processes; rounded so that a block holds whole batches
     learning_rate: float = 1e-3
+    momentum: float = 0.9  # Adam's β₁
     decay: float = 1.0  # the learning rate's factor, once an epoch
     weight_decay: float = 0.0  # decoupled, as in AdamW
     rows: int | None = None  # train on a fixed sample of about this many

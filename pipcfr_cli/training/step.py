@@ -1,6 +1,7 @@
 """One step of Adam, on all of a network's weights as one flat tensor."""
 
 from collections.abc import Callable
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch.optim.adamw import adamw
 from pipcfr_cli.rows import Rows, Team
 from pipcfr_cli.training.feed import pick, with_precision
 from pipcfr_cli.training.network import Network, left_out
+from pipcfr_cli.training.plan import Plan
 
 BFLOAT16_WORK = 3e7  # weights times rows in a step, below which bfloat16 saves less than its calls cost
 
@@ -23,27 +25,31 @@ def fast_precision(device: torch.device, work: float) -> torch.dtype:
 
 
 class Stepper:
-    """Keeps the weights in float32. The network's parameters become views of a working copy in `dtype`."""
+    """Keeps the weights in float32. The network's parameters become views of a working copy, perhaps in bfloat16."""
 
-    def __init__(self, network: Network, team: Team, dtype: torch.dtype, member_rows: float) -> None:
-        self._network, self._team, self._member_rows = network, team, member_rows
-        by_part = [[p for p in part.parameters() if p.requires_grad] for part in network.parts().values()]
-        self._parameters = [parameter for part in by_part for parameter in part]
+    def __init__(self, network: Network, plan: Plan, team: Team, member_rows: float) -> None:
+        self._network, self._plan, self._team, self._member_rows = network, plan, team, member_rows
+        part_of = {p: number for number, part in enumerate(network.parts().values()) for p in part.parameters()}
+        pace_of = {p: pace for piece, pace in network.paces().items() for p in piece.parameters()}
+        self._parameters = [parameter for parameter in part_of if parameter.requires_grad]
         self.weights = torch.cat([parameter.detach().flatten() for parameter in self._parameters])
-        self.owner = torch.cat(  # of each weight, as a place in [parts, members]
-            [
-                (number * network.members + torch.arange(network.members)).repeat_interleave(
-                    p.numel() // network.members
-                )
-                for number, part in enumerate(by_part)
-                for p in part
-            ]
-        ).to(team.device)
-        self.mean, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
-        self.steps = torch.zeros((), device=team.device)
-        self._gradient = torch.zeros_like(self.weights)
+        self._gradient, self.mean, self.square = (torch.zeros_like(self.weights) for _ in range(3))
+
+        places = torch.arange(len(network.parts()) * network.members).view(-1, network.members)
+        owners = [places[part_of[p]].repeat_interleave(p.numel() // network.members) for p in self._parameters]
+        self.owner = torch.cat(owners).to(team.device)  # of each weight, as a place in [parts, members]
+
+        runs = [
+            (pace, sum(map(torch.numel, run))) for pace, run in groupby(self._parameters, lambda p: pace_of.get(p, 1))
+        ]
+        paces, sizes = zip(*runs, strict=True)
+        flat = (self.weights, self._gradient, self.mean, self.square)
+        self._runs = list(zip(paces, *(tensor.split(sizes) for tensor in flat), strict=True))
+        self.steps = torch.zeros(len(runs), device=team.device)
+
         self._replay: Callable[[Rows, Tensor], None] | None = None
-        self.work_in(dtype)
+        work = member_rows * len(self.weights)
+        self.work_in(fast_precision(team.device, work) if plan.mixed_precision else torch.float32)
 
     def work_in(self, dtype: torch.dtype) -> None:
         """Points the network at the present weights, in this precision."""
@@ -56,7 +62,7 @@ class Stepper:
         self.weights.copy_(weights)
         self.working.copy_(weights)
 
-    def step(self, block: Rows, places: Tensor, learning_rate: float, weight_decay: float) -> None:
+    def step(self, block: Rows, places: Tensor, learning_rate: float) -> None:
         if not len(places):
             self._gradient.zero_()
         elif places.is_cuda:
@@ -64,23 +70,25 @@ class Stepper:
             self._replay(block, places)
         else:
             self._find_gradient(pick(block, places))
-        # The functional form spares the second that torch's optimizer classes spend on importing its compiler.
-        adamw(
-            [self.weights],
-            [self._team.sum(self._gradient)],
-            [self.mean],
-            [self.square],
-            [],
-            [self.steps],
-            fused=True,
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=learning_rate,
-            weight_decay=weight_decay,
-            eps=1e-8,
-            maximize=False,
-        )
+        self._team.sum(self._gradient)
+        for run, (pace, weights, gradient, mean, square) in enumerate(self._runs):
+            # The functional form spares the second that torch's optimizer classes spend on importing its compiler.
+            adamw(
+                [weights],
+                [gradient],
+                [mean],
+                [square],
+                [],
+                [self.steps[run]],
+                fused=True,
+                amsgrad=False,
+                beta1=self._plan.momentum,
+                beta2=0.999,
+                lr=pace * learning_rate,
+                weight_decay=self._plan.weight_decay,
+                eps=1e-8,
+                maximize=False,
+            )
         self.working.copy_(self.weights)
 
     def _find_gradient(self, batch: Rows) -> None:
