@@ -114,3 +114,14 @@ def test_jobcorps_raises_weekly_earnings_by_about_nineteen(pipcfr, shared):
     assert ate["estimate"] == pytest.approx(19, abs=2) and (ate["high"] - ate["low"]) / 3.92 == pytest.approx(
         4, abs=0.4
     )
+
+
+def test_a_trial_with_one_effect_and_known_chances():
+    rng = np.random.default_rng(0)
+    x, t = rng.normal(size=3000), rng.binomial(1, 0.25, 3000)
+    frame = pl.DataFrame({"x": x, "t": t, "y": x + t + rng.normal(size=3000)})
+    right, wrong = (pipcfr_cli.train(frame, {"X": ["x"], "T": "t", "Y": "y", "propensity": p}) for p in (0.25, 0.5))
+    arm = right.summary.arms["1"]
+    assert arm.verdict == "average-only" and not right.summary.warnings
+    assert all(group.predicted == pytest.approx(1, abs=0.2) for group in arm.calibration)
+    assert any("below what `propensity`" in warning for warning in wrong.summary.warnings)  # so it was not estimated
