@@ -78,14 +78,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     method: Method = "pipcfr"
-    seed: int = Field(0, ge=0, lt=2**32)
-    epochs: int | None = Field(None, ge=1)
-    patience: int | None = Field(None, ge=0)
-    members: int | None = Field(None, ge=1, le=100)
-    batch_size: int | None = Field(None, ge=2)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    epochs: int | None = Field(default=None, ge=1)
+    patience: int | None = Field(default=None, ge=0)
+    members: int | None = Field(default=None, ge=1, le=100)
+    batch_size: int | None = Field(default=None, ge=2)
     teacher: Teacher | None = None
     ipm: Ipm | None = None
-    kl_weight: float | None = Field(None, ge=0)
+    kl_weight: float | None = Field(default=None, ge=0)
 
     @model_validator(mode="after")
     def _refuse_what_does_not_apply(self) -> Self:

@@ -131,7 +131,9 @@ def test_resuming_refuses_other_runs_and_keeps_their_checkpoint(tmp_path):
     Checkpoint(tmp_path / "run", "these data").write()
     with pytest.raises(InputError, match="other data, roles or settings"):
         Checkpoint(tmp_path / "run", "those data", resume=True)
-    assert (tmp_path / "run").exists()
+    with pytest.raises(KeyboardInterrupt), Checkpoint(tmp_path / "run", "those data"):
+        raise KeyboardInterrupt  # as when --resume was forgotten
+    Checkpoint(tmp_path / "run", "these data", resume=True)
 
 
 RUN = """

@@ -36,7 +36,9 @@ def test_a_method_recovers_the_effects_of_two_arms_and_reloads(tmp_path, variant
     observed = np.arange(2000) % 10 > 0
     data = replace(data, observed=observed, y=np.where(observed, data.y, 30).astype(np.float32))
     job = quick_job(tmp_path, data, arms=3, epochs=6, **variant)
-    estimator = methods.fit(job).estimator
+    fit = methods.fit(job)
+    estimator = fit.estimator
+    assert "not corrected for who is missing" in fit.notes[-1]
     assert pehe(estimator) < 0.35  # the best constants score 0.79
     assert (estimator.predict(NEW_X).outcomes[:, 0] - 0.5 * NEW_X[:, 0]).abs().mean() < 0.25
     if CATALOGUE[job.settings.method].saves:

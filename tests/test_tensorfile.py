@@ -25,6 +25,7 @@ def test_a_cut_or_a_change_at_any_byte_is_refused(path):
     content = path.read_bytes()
     for place in range(len(content)):
         for damaged in (content[:place], content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]):
+            path.unlink()
             path.write_bytes(damaged)
             with pytest.raises(InputError, match=r"damaged.*Train it again"):
                 MODEL.read(path)

@@ -18,11 +18,19 @@ if TYPE_CHECKING:
 
 def fit(job: Job, nuisance: Nuisance | None = None) -> Fit:
     """Only the default method builds on the nuisance models, and fits them if they are not given."""
-    if job.settings.method != "pipcfr":
-        return _module(job.settings).fit(job)
-    from pipcfr_cli.nuisance import fit_nuisance
+    method, module = job.settings.method, _module(job.settings)
+    if method == "pipcfr":
+        from pipcfr_cli.nuisance import fit_nuisance
 
-    return _module(job.settings).fit(job, nuisance or fit_nuisance(job))
+        return module.fit(job, nuisance or fit_nuisance(job))
+    result = module.fit(job)
+    complete = all(rows.observed.all() for rows in job.store.blocks(with_s=False))
+    if not all(job.store.team.gather(complete)):
+        result.notes.append(
+            f"{method} learns outcomes only from the rows that have one. Unlike the default method's, "
+            "its predictions are not corrected for who is missing."
+        )
+    return result
 
 
 def load(settings: Settings, shape: Shape, state: State) -> Estimator:

@@ -6,6 +6,7 @@ then need a transposing copy.
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -53,7 +54,7 @@ class Mlp(nn.Module):
         if self.towers > 1:
             hidden = hidden.unflatten(1, (self.towers, -1)).flatten(0, 1)
         for depth, layer in enumerate(self.rest):
-            hidden = layer.rows_last(functional.elu(hidden, inplace=depth > 0), frozen)
+            hidden = cast(Linear, layer).rows_last(functional.elu(hidden, inplace=depth > 0), frozen)
         if self.towers > 1:
             hidden = hidden.unflatten(0, (-1, self.towers)).flatten(1, 2)
         return hidden.mT

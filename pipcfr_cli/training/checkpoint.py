@@ -19,7 +19,7 @@ TIME_SHARE = 0.02  # of a run, at most, goes to writing
 class Checkpoint:
     """Holds each stage's last state, and writes them to one file now and then. Without a path it keeps nothing.
 
-    As a context manager it writes the file if the run is interrupted or fails, and removes it if the run succeeds.
+    As a context manager it writes what it holds if the run is interrupted or crashes, and removes the file on success.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Checkpoint:
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         if kind is None:
             self.remove()
-        elif issubclass(kind, KeyboardInterrupt) or (self._stages and not issubclass(kind, (InputError, OSError))):
+        elif self._stages and not issubclass(kind, (InputError, OSError)):
             self.write()
 
     def load(self, stage: str) -> State | None:
