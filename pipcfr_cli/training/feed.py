@@ -77,4 +77,5 @@ def pick(rows: Rows, places: Tensor) -> Rows:
 
 
 def with_precision(rows: Rows, dtype: torch.dtype) -> Rows:
-    return replace(rows, x=rows.x.to(dtype), s=rows.s.to(dtype))
+    # By way of float32, which the CPU does five times as fast as float16 to bfloat16 directly.
+    return replace(rows, x=rows.x.float().to(dtype), s=rows.s.float().to(dtype))
