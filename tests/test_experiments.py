@@ -39,6 +39,32 @@ def test_every_experiment_is_well_formed_and_has_the_default():
     assert {cell.method for cell in EXPERIMENTS["baselines"].cells} == set(CATALOGUE)
 
 
+def test_a_lone_network_has_the_papers_split(pipcfr, monkeypatch):
+    folds, fit = [], methods.fit
+
+    def counting(job):
+        folds.append(job.store.sample(1000).fold.bincount().tolist())
+        return fit(job)
+
+    monkeypatch.setattr(methods, "fit", counting)
+    for members in (1, 5):
+        pipcfr(
+            "benchmark",
+            "length",
+            "--method",
+            "dragonnet",
+            "--rows",
+            100,
+            "--runs",
+            1,
+            "--epochs",
+            1,
+            "--members",
+            members,
+        )
+    assert (folds[0], folds[-1]) == ([20] * 4, [16] * 5)
+
+
 def test_a_benchmark_resumes_and_merges(pipcfr):
     command = ["benchmark", "example", "--method", "least squares on X, T", "--rows", 100, "--json"]
     whole = figures(pipcfr(*command, "--runs", 3))

@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import torch
 
-from pipcfr_cli import methods
+from pipcfr_cli import files, methods
 from pipcfr_cli.api.common import stored
-from pipcfr_cli.encoding import Study, encode_batch, survey
+from pipcfr_cli.encoding import Study, encode_batch, encode_rows, survey
+from pipcfr_cli.encoding.encoded import Encoded
 from pipcfr_cli.experiments.ledger import Result, Run
 from pipcfr_cli.experiments.plans import REGRESSIONS
 from pipcfr_cli.methods.paper import TaughtFit
@@ -25,6 +27,14 @@ from pipcfr_cli.training.job import Job
 Outcomes = tuple[np.ndarray, np.ndarray]  # [rows, 2] each: predicted from X, and as imputed for the counterfactual
 
 
+class Quartered(Store):
+    """Four folds. A lone network trains on three and stops on one, which with the test rows is the paper's 60/20/20."""
+
+    def as_rows(self, batch: Encoded) -> Rows:
+        rows = super().as_rows(batch)
+        return replace(rows, fold=rows.position % 4)
+
+
 def run_draw(runs: Sequence[Run], device: str, scratch: Path | None) -> Iterator[Result]:
     """The runs are of one draw, which is simulated and encoded once for all of them."""
     draw = runs[0]
@@ -33,7 +43,11 @@ def run_draw(runs: Sequence[Run], device: str, scratch: Path | None) -> Iterator
     tested = held_back(frame)
     table = open_table(frame.filter(~tested))
     study = survey(table, load_roles(simulation.roles))
-    with stored(table, study, Team(choose_device(device)), scratch, draw.seed) as store:
+    with (
+        stored(table, study, Team(choose_device(device)), scratch, draw.seed) as store,
+        files.scratch(scratch, study.rows * store.shape.row_bytes) as folder,
+    ):
+        quartered = Quartered(encode_rows(table, study), study.rows, store.shape, folder, store.team, draw.seed)
         batches = open_table(frame).batches(study.roles.columns)
         rows = Rows.concatenate([store.as_rows(encode_batch(batch, study)[1]) for batch in batches])
         for run in runs:
@@ -41,7 +55,7 @@ def run_draw(runs: Sequence[Run], device: str, scratch: Path | None) -> Iterator
             if run.method in REGRESSIONS:
                 outcomes = _regress(frame, ~tested, ["x", *REGRESSIONS[run.method]])
             else:
-                outcomes = _fit(run, store, study, rows)
+                outcomes = _fit(run, quartered if run.settings.get("members") == 1 else store, study, rows)
             yield Result(**dict(run), measures=_measure(frame, tested, *outcomes), seconds=time.perf_counter() - start)
 
 
