@@ -62,7 +62,7 @@ class Completed:
         if self.teacher is None or self.seen is None:
             return rows.y
         imputed = self.teacher.predict(batch)
-        chance = pick(self.seen.predict(self.teacher.later.inputs(batch)).mean, rows.arm)
+        chance = pick(self.seen.means(self.teacher.later.inputs(batch)), rows.arm)
         return imputed + rows.observed * (rows.y - imputed) / chance.clamp_min(LEAST_CHANCE * self.seen.level)
 
     def target(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -90,7 +90,7 @@ class Nuisance:
 
     def held_out(self, rows: Rows) -> Scores:
         batch = self.ground.stream.batch(rows)
-        outcomes = self.plain.predict(batch.held_out).mean.T
+        outcomes = self.plain.means(batch.held_out).T
         if rows.propensity.shape[1]:
             chances = divisors = rows.propensity
         else:
@@ -106,6 +106,8 @@ def fit_nuisance(job: Job) -> Nuisance:
     if job.store.missing_outcomes:
         later = Later.over(ground)
         task = later.task(lambda batch: (batch.rows.observed.float(), batch.rows.weight), logistic=True)
-        y = Completed(job.outcome, learn_teacher(later, "missing outcomes"), learn(job, "Learning who is missing", task))
+        y = Completed(
+            job.outcome, learn_teacher(later, "missing outcomes"), learn(job, "Learning who is missing", task)
+        )
     ground, plain = ground.learn("the outcome", y.target, y.needs_s, y.binary)
     return Nuisance(ground, y, y.restored(plain))

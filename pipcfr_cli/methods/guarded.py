@@ -8,9 +8,9 @@ from torch import Tensor
 from pipcfr_cli.methods.base import Contribution, Fit, Prediction, Response
 from pipcfr_cli.nuisance import Nuisance
 from pipcfr_cli.settings import FOLDS
-from pipcfr_cli.surfaces.comparison import compare
+from pipcfr_cli.surfaces.blend import Blend, mix, weigh
 from pipcfr_cli.surfaces.ground import Ground, Signal, signal_values
-from pipcfr_cli.surfaces.inputs import Batch, Inputs, Stream
+from pipcfr_cli.surfaces.inputs import AVERAGED_ROWS, Batch, Inputs
 from pipcfr_cli.surfaces.learn import learn
 from pipcfr_cli.surfaces.propensity import Propensity
 from pipcfr_cli.surfaces.responses import Directions, find_directions
@@ -19,21 +19,20 @@ from pipcfr_cli.surfaces.teacher import Later, Teacher, learn_teacher, observed_
 from pipcfr_cli.training.checkpoint import State
 from pipcfr_cli.training.job import Job
 from pipcfr_cli.training.stages import flatten, rebuild, stage
-import os, json
-K = json.loads(os.environ.get("KNOBS", "{}"))
-DEBUG = {}
 
-CLEAR_RESPONSE = K.get("snr", 4)  # the variance of a response over X, in units of its posterior variance
-USEFUL_TEACHER = 0.1  # the share of noise that it must remove
+USEFUL_TEACHER = 0.01  # the share of noise that it must remove
+FOLD_SPREAD = 0.6  # of the jackknife variance over folds; the rest is already in the posteriors
+FAINT_TERMS = 3.0  # terms too faint to be found may add up to this many times the variance of the average effect
 
 
 @dataclass(frozen=True)
 class Student:
+    """All that is saved: it needs X alone."""
+
     propensity: Propensity
     signals: tuple[Signal, ...]
-    parts: tuple[Surface, ...]  # Y whole; then, if the teacher is of use, Y less its luck, and the luck
-    weights: Tensor  # [parts]
-    doubt: Tensor  # [arms - 1] variance that the parts' posteriors leave out
+    blend: Blend
+    doubt: Tensor  # [arms - 1] the variance that the blend's posteriors leave out
 
     def inputs(self, x: Tensor, fold: Tensor | None = None) -> Inputs:
         inputs = replace(self.propensity.inputs(x), fold=fold)
@@ -42,103 +41,122 @@ class Student:
         return inputs
 
     def predict(self, x: Tensor, fold: Tensor | None = None) -> Prediction:
-        inputs = self.inputs(x, fold)
-        found = [part.predict_with_variance(inputs) for part in self.parts]
-        means, variances = (torch.stack(side, 2) for side in zip(*found, strict=True))
-        # The parts set the differences between the arms; their level is that of Y whole.
-        blend = means @ self.weights
-        outcomes = blend + self.parts[0].shares @ (means[..., 0] - blend)
-        return Prediction(outcomes.T, ((variances @ self.weights).T + self.doubt).sqrt())
+        """With `fold`, from the fits that left out each row's fold."""
+        means, variance = self.blend.with_variance(self.inputs(x, fold))
+        return Prediction(means.T, (variance.T + self.doubt).sqrt())
 
     def state(self) -> State:
         return flatten(self)
+
+
+@dataclass(frozen=True)
+class Found:
+    """A response, and its correlation with each column of S."""
+
+    surface: Surface
+    likeness: Tensor
 
 
 def load(state: State) -> Student:
     return rebuild(Student, state)
 
 
-def effects(surface: Surface, stream: Stream) -> tuple[Tensor, Tensor]:
-    """The effects [arms - 1, rows] on a sample, and their mean posterior variance."""
-    means, variances = surface.predict_with_variance(stream.head_inputs())
-    return means[1:] - means[:1], variances.mean()
+def fit(job: Job, nuisance: Nuisance) -> Fit:
+    ground, blend, contribution = nuisance.ground, Blend.sum_of(nuisance.plain), None
+    if job.store.shape.s:
+        ground, blend, contribution = learn_from_s(nuisance)
+    faint = FAINT_TERMS * blend.total(lambda part: part.span**2 * part.resolution)
+    student = Student(ground.propensity, ground.signals, blend, faint)
+    x = job.store.sample(AVERAGED_ROWS, with_s=False).x
+    by_fold = [blend.effects(student.inputs(x, torch.full((len(x),), k, device=x.device))) for k in range(FOLDS)]
+    jackknife = (FOLDS - 1) * torch.stack(by_fold).var(0, correction=0).mean(1)
+    student = replace(student, doubt=faint + FOLD_SPREAD * jackknife)
+    return Fit(student, lambda rows: student.predict(rows.x, rows.fold), ground.curves, contribution)
 
 
-def clarity(surface, stream):
-    effect, variance = effects(surface, stream)
-    return float(effect.var(1).mean() / variance)
+def learn_from_s(nuisance: Nuisance) -> tuple[Ground, Blend, Contribution]:
+    """Up to three estimates, each weighed against those before: without S, with the responses, and without luck."""
+    y, blend = nuisance.y, Blend.sum_of(nuisance.plain)
+    ground, responses = learn_responses(nuisance.ground, nuisance.plain)
+    if responses:
+        task = ground.task(y.target, y.needs_s, y.binary)
+        informed = Blend.sum_of(y.restored(learn(ground.job, "Learning the outcome from the responses", task)))
+        blend = mix(blend, informed, weigh(ground, y.values, blend, informed))
+
+    teacher = learn_teacher(Later.over(ground), "the teacher")
+    removed, weight = noise_removed(ground, blend, teacher), 0.0
+    put_back = [0.0] * (nuisance.plain.arms - 1)
+    if removed > USEFUL_TEACHER:
+        ground, calm, luck = learn_both_parts(ground, teacher)
+        weight = weigh(ground, y.values, blend, Blend.sum_of(calm, luck), head_start=1)
+        blend = mix(blend, Blend.sum_of(calm, luck), weight)
+        put_back = (weight * size(Blend.sum_of(luck).effects(ground.stream.head_inputs()))).tolist()
+    accounts = account_for(responses, blend, ground.stream.head_inputs())
+    return ground, blend, Contribution(noise_removed=removed * bool(weight), responses=accounts, put_back=put_back)
 
 
-def learn_responses(ground: Ground, plain) -> tuple[Ground, list[tuple[int, Tensor]]]:
-    """The ground with each clear response as a signal; and each one's place there, and likeness to S's columns."""
+def learn_responses(ground: Ground, plain: Surface) -> tuple[Ground, list[Found]]:
+    """The ground with each response as a signal. One that is no clearer than Y's own effect would only echo it."""
     directions = stage(ground.job, "Finding responses", Directions, lambda: find_directions(ground))
-    found = []
+    bar, found = 4 + 1.5 * clarity(plain, ground), []
     for k, likeness in enumerate(directions.likeness):
+
         def target(batch: Batch, k: int = k) -> tuple[Tensor, Tensor]:
-            return directions(batch.rows.s)[k], batch.rows.weight
+            return directions(batch.rows.s, k), batch.rows.weight
 
         longer, response = ground.learn(f"response {k + 1}", target, needs_s=True)
-        DEBUG.update({f"c{k}": clarity(response, longer.stream), "cp": clarity(plain, longer.stream)})
-        if clarity(response, longer.stream) > CLEAR_RESPONSE + K.get("over", 1.5) * clarity(plain, longer.stream):
-            found.append((len(longer.signals), likeness))
+        if clarity(response, longer) > bar:
             ground = longer.plus(response)
+            found.append(Found(response, likeness))
     return ground, found
 
 
-def noise_removed(ground: Ground, whole: Surface, teacher: Teacher) -> float:
-    sums = torch.zeros(2, device=ground.job.store.team.device)
+def clarity(surface: Surface, ground: Ground) -> float:
+    """How much the effect varies with X, over the variance of its error."""
+    blend, sample = Blend.sum_of(surface), ground.stream.head_inputs()
+    return float(blend.effects(sample).var(1, correction=0).mean() / blend.risk(sample))
+
+
+def noise_removed(ground: Ground, without: Blend, teacher: Teacher) -> float:
+    team = ground.job.store.team
+    sums = torch.zeros(2, device=team.device)
     for batch in ground.stream.sample:
-        (y, weight), without = observed_outcome(batch), pick(whole.predict(batch.held_out).mean, batch.rows.arm)
-        sums += (y - torch.stack([without, teacher.predict(batch)])).square() @ weight
-    before, after = ground.job.store.team.sum(sums).tolist()
+        y, weight = observed_outcome(batch)
+        rivals = [pick(without.means(batch.held_out), batch.rows.arm), teacher.predict(batch)]
+        sums += (y - torch.stack(rivals)).square() @ weight
+    before, after = team.sum(sums).tolist()
     return max(1 - after / before, 0) if before else 0.0
 
 
-def trust_in_split(ground: Ground, nuisance: Nuisance, whole: Surface, calm: Surface, luck: Surface) -> float:
-    """How far to prefer the sum of the effects on the two parts of Y to the effect learned on Y whole.
+def learn_both_parts(ground: Ground, teacher: Teacher) -> tuple[Ground, Surface, Surface]:
+    """Surfaces for Y less its luck, and for the luck. The two add up to Y whatever the teacher has taken."""
 
-    The sum starts as the favourite where it differs by more than its own error. Held-out outcomes then have their say.
-    """
-    (plain, _), (first, first_risk), (second, second_risk) = (effects(part, ground.stream) for part in (whole, calm, luck))
-    gap = (first + second - plain).square().mean().clamp_min(1e-12)
-    belief = (1 - (K.get("js", 0.6) * (first_risk + second_risk) / gap).square()).clamp(K.get("lo", 0.3), 0.95)
+    def less_luck(batch: Batch) -> tuple[Tensor, Tensor]:
+        y, weight = observed_outcome(batch)
+        return y - teacher.luck(batch), weight
 
-    def contrast(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        before, *parts = (part.predict(batch.held_out).mean for part in (whole, calm, luck))
-        change, arm = sum(parts) - before, batch.rows.arm
-        expected = (change * ground.propensity.chances(batch.inputs)).sum(0)
-        return nuisance.y.values(batch) - pick(before, arm), pick(change, arm) - expected, batch.rows.weight
-
-    DEBUG.update(gap=float(gap), risk=float(first_risk + second_risk), ll=compare(ground.stream, contrast).log_odds)
-    return float((belief.logit() + compare(ground.stream, contrast).log_odds).sigmoid())
+    # Luck is made of S, so the responses of S very likely carry over to it.
+    task = ground.task(lambda batch: (teacher.luck(batch), batch.rows.weight), needs_s=True).expecting_signals()
+    luck = learn(ground.job, "Putting back the effect on luck", task)
+    return *ground.learn("the outcome less luck", less_luck, needs_s=True), luck
 
 
-def fit(job: Job, nuisance: Nuisance) -> Fit:
-    ground, y, arms, device = nuisance.ground, nuisance.y, job.store.shape.arms, job.store.team.device
-    parts, weights, removed, responses = [nuisance.plain], [1.0], 0.0, []
-    if job.store.shape.s:
-        ground, responses = learn_responses(ground, nuisance.plain)
-        if responses:
-            task = ground.task(y.target, y.needs_s, y.binary)
-            parts = [y.restored(learn(job, "Learning the outcome from the responses", task))]
-        teacher = learn_teacher(Later.over(ground), "the teacher")
-        removed = noise_removed(ground, parts[0], teacher)
-        if removed > USEFUL_TEACHER:
+def size(effects: Tensor) -> Tensor:
+    return effects.square().mean(-1).sqrt()
 
-            def less_luck(batch: Batch) -> tuple[Tensor, Tensor]:
-                values, weight = observed_outcome(batch)
-                return values - teacher.luck(batch), weight
 
-            task = ground.task(lambda batch: (teacher.luck(batch), batch.rows.weight), needs_s=True)
-            hints = [h._replace(family=h.family._replace(candidates=K.get("lc", 2))) if h.family.name.startswith("signal") else h for h in task.hints]
-            luck = learn(job, "Putting back the effect on luck", replace(task, hints=hints))
-            ground, calm = ground.learn("the outcome less luck", less_luck, needs_s=True)
-            trust = trust_in_split(ground, nuisance, parts[0], calm, luck)
-            parts, weights = [*parts, calm, luck], [1 - trust, trust, trust]
-    student = Student(ground.propensity, ground.signals, tuple(parts), torch.tensor(weights, device=device), torch.zeros(arms - 1, device=device))
-    x = job.store.sample(2048, with_s=False).x
-    by_fold = torch.stack([student.predict(x, torch.full((len(x),), k, device=device)).effects for k in range(FOLDS)])
-    jack = (FOLDS - 1) * by_fold.var(0, correction=0).mean(0)
-    DEBUG.update(removed=removed, responses=len(responses), w=weights[-1], vw=float(jack.mean()))
-    student = replace(student, doubt=K.get("jack", 0.7) * jack)
-    return Fit(student, lambda rows: student.predict(rows.x, rows.fold), ground.curves, contribution=Contribution(noise_removed=removed, responses=[], put_back=[0.0] * (arms - 1)))
+def account_for(responses: list[Found], blend: Blend, sample: Inputs) -> list[Response]:
+    """A response's weight is its coefficient in a regression of the final effects on all the responses."""
+    if not responses:
+        return []
+    effects = torch.stack([Blend.sum_of(found.surface).effects(sample) for found in responses], 1)
+    effects /= size(effects).clamp_min(1e-9)[..., None]  # [arms - 1, responses, rows]
+    weights = (torch.linalg.pinv(effects.mT, rtol=1e-3) @ blend.effects(sample)[..., None])[..., 0].T
+    accounts = []
+    for found, weight in zip(responses, weights, strict=True):
+        top = found.likeness.abs().topk(min(3, len(found.likeness)))
+        columns = top.indices[top.values >= top.values[0] / 2]
+        accounts.append(
+            Response(columns=columns.tolist(), weights=(weight * found.likeness[columns[0]].sign()).tolist())
+        )
+    return accounts

@@ -6,11 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pipcfr_cli.encoding.encoded import CLUSTERS, Encoded
+from pipcfr_cli.encoding.encoded import CLUSTERS, Encoded, scramble
 from pipcfr_cli.rows.block import Rows
 from pipcfr_cli.rows.team import Team
 from pipcfr_cli.settings import FOLDS
@@ -34,14 +33,6 @@ class Shape:
         return 2 * (self.x + self.s) + 4 * self.arms + SMALL_FIELDS_BYTES
 
 
-def scramble(numbers: np.ndarray, seed: int) -> np.ndarray:
-    """Non-negative hashes (SplitMix64), so that no result depends on how the table was cut into batches."""
-    bits = numbers.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(1)).astype(np.int64)
-
-
 class Store:
     """This process's share of a table. Each block is a random sample of it, in random order."""
 
@@ -62,7 +53,9 @@ class Store:
             for buffered in self._buffered(batches):
                 self._deal(buffered, pool)
             list(pool.map(self._shuffle, range(len(self.block_rows))))
-        self.missing_outcomes, self.clustered = (any(team.gather(flag)) for flag in (self.missing_outcomes, self.clustered))
+        self.missing_outcomes, self.clustered = (
+            any(team.gather(flag)) for flag in (self.missing_outcomes, self.clustered)
+        )
 
     def blocks(self, order: Sequence[int] | None = None, with_s: bool = True) -> Iterator[Rows]:
         """Blocks on the team's device, with X and S in float16. On a GPU the next is read while one is used."""
@@ -78,10 +71,13 @@ class Store:
             yield coming.result()
 
     def chunks(self, size: int = 8192, limit: int | None = None, with_s: bool = True) -> Iterator[Rows]:
-        """Float32 chunks of at most `size` rows: all, or this process's part of a fixed sample of `limit` rows."""
+        """Float32 chunks of at most `size` rows: all, or this process's part of a fixed sample of `limit` rows.
+
+        A process without rows gets an empty chunk.
+        """
         left = self.rows if limit is None or limit >= self.rows else math.ceil(limit / self.team.size)
         for block in self.blocks(with_s=with_s):
-            for start in range(0, min(len(block), left), size):
+            for start in range(0, min(len(block), left) or not any(self.block_rows), size):
                 chunk = block[start : min(start + size, left)]
                 yield replace(chunk, x=chunk.x.float(), s=chunk.s.float())
             left -= len(block)

@@ -39,7 +39,7 @@ def lines(sample: Tensor) -> list[Shape]:
     """The straight shape of each column of `sample` [columns, rows]."""
     least, most = sample.aminmax(dim=1)
     low, high = least - LINE_MARGIN * (most - least), most + LINE_MARGIN * (most - least)
-    spread = sample.std(1, correction=0)
+    spread = (sample - sample.mean(1, keepdim=True)).square().mean(1).sqrt()
     spread = torch.where(spread > 1e-4, spread, torch.inf)  # a constant column's line is 0
     numbers = torch.stack([low, high, low, sample.mean(1) - low, spread], 1)
     return [Shape(column, *row) for column, row in enumerate(numbers.tolist())]

@@ -8,8 +8,6 @@ from pipcfr_cli.surfaces import growth
 from pipcfr_cli.surfaces.catalogue import Catalogue, catalogue, lines
 from pipcfr_cli.surfaces.task import Task
 from pipcfr_cli.surfaces.terms import FREE, Family, Product, Term
-import os, json
-K = json.loads(os.environ.get("KNOBS", "{}"))
 
 ALL_LINES = 96  # with more columns than this, lines are screened like any other term
 LIVE_COLUMNS = 28  # the columns whose every shape is tried in one round
@@ -30,10 +28,9 @@ class Dictionary:
         task, may_be_outside = self.task, not self.task.logistic
         seeds = {Term((), slot, may_be_outside): Family(f"constant {slot}") for slot in range(self.arms)}
         seeds[Term((), 0, may_be_outside)] = FREE
-        for column, slot, outside, family in task.hints:
+        for column, slot, outside, family, is_signal in task.hints:
             if (line := self._lines[column]).spread < torch.inf:
-                # An effect is not centred: if it carries over, so does its average.
-                shape = line._replace(mean=-line.low) if slot and family.tier < 0 else line
+                shape = line._replace(mean=-line.low) if slot and is_signal else line
                 seeds.setdefault(Term((shape,), slot, outside and may_be_outside), family)
         early = [column for column in task.columns if column not in task.late]
         for name, columns in ({"lines": early[: len(early) * (len(early) <= ALL_LINES)]} | task.groups).items():
@@ -57,7 +54,7 @@ class Dictionary:
         def offer(product: Product, slot: int, name: str, candidates: float) -> None:
             term = self._term(product, slot)
             if term not in strength and not (term.outside and slot):
-                family = Family(f"{name} {slot}", candidates * K.get("mult", 1), tier=slot)
+                family = Family(f"{name} {slot}", candidates, tier=slot)
                 found.setdefault(term, self.seeds.get(term, family))
 
         chi_square = growth.screen(leftovers, [self._lines[column] for column in columns], team)

@@ -11,7 +11,7 @@ from pipcfr_cli.surfaces.task import Target, Task
 from pipcfr_cli.training.job import Job
 from pipcfr_cli.training.stages import stage
 
-MOST_FACTORS = 24
+MOST_FACTORS = 48
 SAMPLE_ROWS = 40_000
 SAMPLE_CELLS = 20_000_000
 EXACT_WIDTH = 400  # wider matrices are taken apart by power iteration
@@ -68,7 +68,7 @@ def find_factors(job: Job) -> Factors:
         centred = x - mean
         scale = centred.square().mean(1).sqrt().clamp_min(0.3)  # rare flags are not blown up
         variances, axes = principal_axes(centred.div_(scale[:, None]), MOST_FACTORS)
-        real = variances > 2 * (1 + (x.shape[0] / x.shape[1]) ** 0.5) ** 2
+        real = variances > max(2, 1.3 * (1 + (x.shape[0] / x.shape[1]) ** 0.5) ** 2)
         variances, axes = variances[real], axes[real]
         blends = axes / scale / variances[:, None].sqrt()
         return Factors(blends, blends @ mean, 1 - variances @ axes.square())

@@ -13,8 +13,6 @@ from pipcfr_cli.surfaces.terms import MAX_ORDER, Basis, Product, Shape, Term
 
 PARENTS = 80
 PROPOSALS = 24
-import os, json
-K = json.loads(os.environ.get('KNOBS', '{}'))
 LEAST_EVIDENCE = {1: 1.0, 2: 4.0, 3: 5.0}  # by the order of the term
 
 
@@ -90,7 +88,7 @@ def propose(
     chi_square = (table @ score).square() / (own + 2e-3 * size + 1e-3 * total)
     chance = torch.stack([column.chance for column in live])[..., None]
     evidence = chi_square / 2 + chance.log()
-    which, overall = (chi_square / 2 + K.get("lean", 0.5) * chance.log()).argmax(1), evidence.logsumexp(1)  # [live, stems]
+    which, overall = (chi_square / 2 + 0.5 * chance.log()).argmax(1), evidence.logsumexp(1)  # [live, stems]
     shapes_tried = (chi_square.gather(1, which[:, None])[:, 0] / 2 - overall).exp()
     best = overall - torch.tensor([LEAST_EVIDENCE[len(product) + 1] for product, _ in stems])
 
@@ -100,5 +98,8 @@ def propose(
         k, stem_place = divmod(cell, len(stems))
         product, stem_slot = stems[stem_place]
         product = tuple(sorted((*product, live[k].shapes[int(which[k, stem_place])])))
-        proposals.setdefault((tuple(shape.column for shape in product), stem_slot), (product, stem_slot, float(shapes_tried[k, stem_place])))
+        proposals.setdefault(
+            (tuple(shape.column for shape in product), stem_slot),
+            (product, stem_slot, float(shapes_tried[k, stem_place])),
+        )
     return list(proposals.values())[:PROPOSALS]

@@ -1,6 +1,6 @@
 """Networks, for what a few terms cannot hold: many columns that act jointly."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -18,10 +18,9 @@ from pipcfr_cli.training.job import Job
 from pipcfr_cli.training.loop import train
 from pipcfr_cli.training.network import Network
 from pipcfr_cli.training.plan import Plan
-import os, json
-K = json.loads(os.environ.get("KNOBS", "{}"))
 
-WIDTHS = K.get("widths", (32, 16))
+WIDTHS = (32, 16)
+FEWEST_ROWS = 1000
 ENOUGH_ROWS = 200_000  # past this, networks train on a third of the rows
 
 
@@ -46,7 +45,7 @@ class Joint:
 class Regressor(Network):
     def __init__(self, inputs: int, codes: Tensor, offset: float, logistic: bool) -> None:
         super().__init__(FOLDS)
-        self.mlp = Mlp(FOLDS, [inputs, *WIDTHS, len(codes)], gains=(K.get("gain", 1), 1))
+        self.mlp = Mlp(FOLDS, [inputs, *WIDTHS, len(codes)])
         self.codes, self.logistic = codes, logistic
         self.mlp.rest[-1].weight.data.zero_()
         self.mlp.rest[-1].bias.data[:, 0] = offset
@@ -55,6 +54,10 @@ class Regressor(Network):
         found = (self.mlp(rows.x) * self.codes[rows.arm]).sum(2)
         losses = functional.softplus(found) - rows.y * found if self.logistic else (found - rows.y).square()
         return (losses * weight).sum(1)
+
+
+def worth_a_network(job: Job, columns: Sequence[int]) -> bool:
+    return len(columns) > 1 and job.store.rows >= FEWEST_ROWS
 
 
 def learn_joint(job: Job, name: str, task: Task, columns: Sequence[int]) -> tuple[Joint, list[float]]:
@@ -73,13 +76,13 @@ def learn_joint(job: Job, name: str, task: Task, columns: Sequence[int]) -> tupl
 
     rows = min(job.store.rows, max(ENOUGH_ROWS, job.store.rows // 3))
     plan = Plan(
-        epochs=K.get("epochs", 40),
-        patience=K.get("patience", 3),
+        epochs=40,
+        patience=3,
         tolerance=4 / rows,
-        batch_size=int(min(max(K.get("bs", 4) * rows**0.5, 32), rows)),
-        learning_rate=K.get("lr", 0.02),
-        decay=K.get("decay", 0.93),
-        weight_decay=K.get("wd", 0.02),
+        batch_size=int(min(max(4 * rows**0.5, 32), rows)),
+        learning_rate=min(0.02, 2 / len(chosen)),
+        decay=0.93,
+        weight_decay=0.02,
         rows=rows,
         with_s=task.stream.with_s,
     ).under(job.settings)

@@ -15,11 +15,9 @@ from pipcfr_cli.surfaces.terms import FREE, Basis, Family, Term
 from pipcfr_cli.surfaces.uncertainty import with_uncertainty
 from pipcfr_cli.training.job import Job
 from pipcfr_cli.training.stages import stage
-import os, json
-K = json.loads(os.environ.get("KNOBS", "{}"))
 
-ROUNDS = K.get("rounds", 6)
-SETTLED = K.get("stop", 5.0)  # a step that moves the fit by less chi-square than this is the last
+ROUNDS = 6
+SETTLED = 5.0  # a step that moves the fit by less chi-square than this is the last
 FEW_ROWS = 2000  # below this, further steps cost nothing
 NOISE_FLOOR = 1e-4  # of the target's variance
 FIRST_PRIOR = 30.0  # in squared standard errors
@@ -38,6 +36,8 @@ class Draft:
     kept: dict[Term, float] = field(default_factory=dict)  # the share of its own estimate that shrinkage leaves
     strength: dict[Term, float] = field(default_factory=dict)  # chi-square
     moved: float = math.inf  # by the last step, in chi-square
+    reach: float = 0.5  # how far the link may move in a step, as a share of its scale
+    misfits: tuple[float, float] = (math.inf, math.inf)  # before the last step, and what that step promised
 
     def having(self, families: dict[Term, Family]) -> "Draft":
         return replace(self, families=families)
@@ -95,15 +95,16 @@ class Learner:
         basis, row = Basis.of([term.product for term in draft.families], self.device)
         channel = torch.tensor([term.slot + self.arms * term.outside for term in draft.families], device=self.device)
         numbers = [draft.coefficients.get(term, 0.0) for term in draft.families] + draft.link.tolist()
-        parameters, codes = torch.tensor([numbers], device=self.device), self.likelihood.codes
-        return Surface(
-            basis, row, channel, codes, self.task.logistic, parameters, self.likelihood.level, parameters[:0], codes[0, 1:] * 0
-        )
+        parameters, likelihood = torch.tensor([numbers], device=self.device), self.likelihood
+        return Surface(basis, row, channel, likelihood.codes, self.task.logistic, likelihood.level, parameters)
 
     def step(self, draft: Draft) -> Draft:
         surface = self.surface(draft)
         sums = self.likelihood.sums(surface, self.likelihood.sample)
-        draft, posterior = self.solve(draft, surface, sums)
+        before, promised = draft.misfits
+        if sums.misfit - promised > 0.5 * max(before - promised, 0) + 2 * draft.noise:
+            draft = replace(draft, reach=draft.reach / 3)
+        draft, posterior = self.solve(draft, sums)
         now = surface.parameters[0]
         change = posterior.mean[0].to(now) - now
         coefficients, link = (now + self.likelihood.step_size(surface, change, draft.noise) * change).split(
@@ -114,27 +115,26 @@ class Learner:
         def by_term(values: Tensor) -> dict[Term, float]:
             return dict(zip(draft.families, values.tolist(), strict=False))
 
-        if K.get("dbg"): print("  noise", round(draft.noise, 4), "loss", round(sums.misfit / sums.rows, 4), link, "dof", round(float(posterior.kept.sum())), len(draft.families), float(change @ sums.precision[0] @ change) / draft.noise)
         return replace(
             draft,
             coefficients=by_term(coefficients),
             link=link.cpu().double(),
             priors=by_term(posterior.prior[0]),
             kept=by_term(posterior.kept[0]),
-            strength=by_term(posterior.mean[0].square() / posterior.covariance[0].diagonal()),
+            strength=by_term(posterior.mean[0].square() / posterior.covariance[0].diagonal().clamp_min(1e-300)),
+            misfits=(sums.misfit, sums.misfit_at(posterior.mean[0])),
             moved=float(change @ sums.precision[0] @ change) / draft.noise,
         )
 
-    def solve(self, draft: Draft, surface: Surface, sums: Sums) -> tuple[Draft, Posterior]:
+    def solve(self, draft: Draft, sums: Sums) -> tuple[Draft, Posterior]:
         """The posterior, and the draft with the noise that it leaves."""
         precision, score = sums.precision.sum(0), sums.score.sum(0)
-        now, floor = surface.parameters[0].cpu().double(), NOISE_FLOOR * self.likelihood.variance
+        floor = NOISE_FLOOR * self.likelihood.variance
         start = torch.tensor([max(draft.priors.get(term, FIRST_PRIOR), 0.3) for term in draft.families]).double()
         for iterations in (1, 12):  # the first only finds the noise
             posterior = self.posterior(draft, precision[None], score[None], sums, start, iterations)
             if not self.task.logistic:
-                step = posterior.mean[0] - now
-                misfit = sums.misfit - float(2 * step @ (score - precision @ now) - step @ precision @ step)
+                misfit = sums.misfit_at(posterior.mean[0])
                 freedom = max(sums.rows - float(posterior.kept.sum()), 1.0)
                 draft = replace(draft, noise=max(misfit / freedom, floor, 0.02 * sums.misfit / sums.rows))
         return draft, posterior
@@ -156,17 +156,29 @@ class Learner:
         follow = found.covariance @ cross
         own = precision[:, link, link] - cross.mT @ follow
         pull = score[:, link] - (follow.mT @ score[:, terms, None])[..., 0]
-        families = [Family("bend", 3)] + [Family("link", K.get("link", 10))] * (2 * self.arms - 1)
+        families = [Family("bend", 3)] + [Family("link", 10)] * (2 * self.arms - 1)
         first = torch.tensor(FIRST_PRIOR).double()
-        moved = shrink(own + scale.pow(-2).diag(), pull, families, sums.rows, sums.inflation[link], first, min(iterations, 6))
-        wanted = moved.mean * (moved.kept > 0.1)
-        wanted = wanted.clamp(draft.link - scale / 2, draft.link + scale / 2).clamp(-1.5 * scale, 1.5 * scale)
-        spill = follow @ moved.covariance
+        stiffness = 0.005 * precision[:, link, link].diagonal(dim1=1, dim2=2)
+        moved = shrink(
+            own + (stiffness + scale.pow(-2)).diag_embed(),
+            pull + stiffness * draft.link,
+            families,
+            sums.rows,
+            sums.inflation[link],
+            first,
+            min(iterations, 6),
+        )
+        moves = moved.kept > 0.1
+        wanted, uncertain = moved.mean * moves, moved.covariance * moves[:, None] * moves[..., None]
+        wanted = wanted.clamp(draft.link - draft.reach * scale, draft.link + draft.reach * scale).clamp(
+            -1.5 * scale, 1.5 * scale
+        )
+        spill = follow @ uncertain
         upper = torch.cat([found.covariance + spill @ follow.mT, -spill], 2)
         return replace(
             found,
             mean=torch.cat([found.mean - (follow @ (wanted - draft.link)[..., None])[..., 0], wanted], 1),
-            covariance=torch.cat([upper, torch.cat([-spill.mT, moved.covariance], 2)], 1),
+            covariance=torch.cat([upper, torch.cat([-spill.mT, uncertain], 2)], 1),
         )
 
     def finish(self, draft: Draft) -> Surface:
@@ -175,25 +187,25 @@ class Learner:
         whole = self.task.stream.sample_rows == self.task.stream.store.rows
         cases = likelihood.sample if whole else map(likelihood.cases, self.task.stream.everything())
         sums = likelihood.sums(surface, cases, by_fold=True)
-        draft, posterior = self.solve(draft, surface, sums)
+        draft, posterior = self.solve(draft, sums)
 
         # A term of the effect that was picked with a fold's help is left out of the folds' fits unless it is sure.
         picked = torch.tensor([term.slot > 0 and term not in self.dictionary.seeds for term in draft.families])
         start = torch.where(picked & (posterior.included[0] < SURE), 0, posterior.prior[0].clamp_min(0.3))
-        folds = self.posterior(draft, sums.precision.sum(0) - sums.precision, sums.score.sum(0) - sums.score, sums, start, 6)
+        folds = self.posterior(
+            draft, sums.precision.sum(0) - sums.precision, sums.score.sum(0) - sums.score, sums, start, 6
+        )
 
         now = surface.parameters[0]
         changes = torch.cat([posterior.mean, folds.mean]).to(now) - now
         surface = replace(surface, parameters=now + likelihood.step_size(surface, changes[0], draft.noise) * changes)
-        if K.get("show"):
-            print("noise", draft.noise**0.5, likelihood._unevenness, "link", surface.parameters[0, len(draft.families):], len(draft.families))
-            for k, term in enumerate(draft.families):
-                if (z := float(posterior.mean[0, k] ** 2 / posterior.covariance[0, k, k])) > K["show"]:
-                    print("  ", term.slot, "out" if term.outside else "in", [(s.column, "line") if s == self.dictionary._lines[s.column] else (s.column, round(s.low, 2), round(s.high, 2), round(s.pivot, 2)) for s in term.product], round(float(posterior.mean[0, k]), 3), round(z))
         surface = with_uncertainty(surface, posterior.covariance[0], sums, draft.noise, self.task.stream)
-        return surface.only((torch.cat([posterior.kept, folds.kept]).amax(0) > 0.02).to(self.device))
+        return surface.only(
+            (surface.parameters.square().amax(0) * sums.precision.sum(0).diagonal().to(now) > 0.01 * draft.noise)[
+                : len(picked)
+            ]
+        )
 
 
 def learn(job: Job, name: str, task: Task) -> Surface:
-    if K.get("show"): print("==", name)
     return stage(job, name, Surface, lambda: Learner(task).learn())

@@ -36,6 +36,11 @@ class Sums:
     misfit: float  # at the parameters
     rows: float
     index_size: float  # the root mean square of the inside terms' sum
+    parameters: Tensor
+
+    def misfit_at(self, parameters: Tensor) -> float:
+        step, middle = parameters - self.parameters, (parameters + self.parameters) / 2
+        return self.misfit - 2 * float(step @ (self.score - self.precision @ middle).sum(0))
 
 
 class Likelihood:
@@ -78,16 +83,17 @@ class Likelihood:
             if clustered:
                 by_cluster += sum_by(rows.cluster, (jacobian * residual).T.contiguous(), CLUSTERS)
             robust += jacobian.square_() @ residual.square()
-            totals += torch.stack([case.weight.sign().sum(), at.index.square() @ case.weight.sign()])
+            totals += torch.stack([case.weight.sign().sum(), at.inside.square() @ case.weight.sign()])
         gram, robust, (count, index) = self.team.sum(gram).cpu(), self.team.sum(robust), self.team.sum(totals).tolist()
         if clustered:
             robust = torch.maximum(robust, self.team.sum(by_cluster).var(0) * CLUSTERS)
         precision, misfit, count = gram[:, :-1, :-1], float(gram[:, -1, -1].sum()), max(count, 1)
         precision.diagonal(dim1=1, dim2=2).mul_(1 + JITTER)
         usual = precision.sum(0).diagonal() * (1.0 if self.task.logistic else misfit / count)
-        score = gram[:, :-1, -1] + precision @ surface.parameters[0].cpu().double()
+        parameters = surface.parameters[0].cpu().double()
+        score = gram[:, :-1, -1] + precision @ parameters
         inflation = (robust.cpu() / usual.clamp_min(1e-30)).clamp_min(1)
-        return Sums(precision, score, inflation, misfit, count, (index / count) ** 0.5)
+        return Sums(precision, score, inflation, misfit, count, (index / count) ** 0.5, parameters)
 
     def step_size(self, surface: Surface, change: Tensor, noise: float) -> float:
         """The longest step that the link's curvature does not spoil."""
@@ -96,10 +102,12 @@ class Likelihood:
         misfits = torch.zeros_like(sizes)
         for case in self.sample[:3]:
             products = surface.basis.evaluate(case.batch.inputs)
-            means = pick(trial.values(products, slice(None)).mean.transpose(0, 1), case.arm)
+            means = pick(trial.fitted_means(products, slice(None)).transpose(0, 1), case.arm)
             if self.task.logistic:
                 means = means.clamp(1e-6, 1 - 1e-6)
-                misfits -= 2 * (case.y * means.log() + (1 - case.y) * (-means).log1p()) @ case.weight / self._weight_unit
+                misfits -= (
+                    2 * (case.y * means.log() + (1 - case.y) * (-means).log1p()) @ case.weight / self._weight_unit
+                )
             else:
                 misfits += (case.y - means).square() @ self._factual(surface, products, case)[1].square() / noise
         misfits = self.team.sum(misfits).nan_to_num(torch.inf)

@@ -13,10 +13,7 @@ SLABS = 6
 DENSE_DOUBT = 2.0  # a dense family must fit this many more parameters' worth than chance would
 DAMPING = 0.7
 TINY = 1e-9
-import os, json
-K = json.loads(os.environ.get("KNOBS", "{}"))
-LONE = K.get("lone", 0.15)
-DENSE_DOUBT = K.get("doubt", 2.0)
+LONE = 0.15  # the real terms to expect of a family whose tier has shown none, where 1 is usual
 
 
 @dataclass

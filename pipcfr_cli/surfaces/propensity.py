@@ -27,7 +27,7 @@ class Propensity:
 
     def chances(self, inputs: Inputs) -> Tensor:
         """[arms, rows], from X and its factors."""
-        chances = torch.cat([surface.predict(inputs).mean for surface in self.surfaces])
+        chances = torch.cat([surface.means(inputs) for surface in self.surfaces])
         if len(chances) == 1:
             return torch.cat([1 - chances, chances])
         return chances / chances.sum(0).clamp_min(1e-30)

@@ -1,7 +1,7 @@
 """A fitted surface: the mean of one target in every arm, as link(inside terms) + outside terms."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,14 +12,15 @@ from pipcfr_cli.surfaces.inputs import Inputs
 from pipcfr_cli.surfaces.terms import Basis
 
 MAX_EXPONENT = 7.0
+STRAIGHT = 2.0**-20  # stands in for a bend of 0
 WOBBLE = 0.02  # of a standard deviation: small enough for the link to be straight
 
 
 class Values(NamedTuple):
-    """A surface's values at some rows, each [..., rows]."""
+    """A surface at some rows, each [..., rows]."""
 
     mean: Tensor
-    index: Tensor  # the sum of the inside terms
+    inside: Tensor  # the sum of the inside terms
     shared: Tensor  # the part of it that is the same in every arm
     stretch: Tensor
     bend: Tensor
@@ -27,10 +28,11 @@ class Values(NamedTuple):
 
 @dataclass(frozen=True)
 class Surface:
-    """The link is logistic for a 0/1 target. Otherwise it is (exp(bend * u) - 1) / bend, which runs from no link at
-    bend 0 to a log link. In both, u is the index times the arm's stretch. Each arm's bend and stretch are learned.
+    """With g(u) = (exp(bend * u) - 1) / bend, an arm's mean is g(inside) + stretch * g(shared) + outside.
 
-    Parameters are the terms' coefficients, then a bend for each slot, then a stretch for each slot but the first.
+    So the bend runs from no link, at 0, to a log link, and the stretch is an effect in proportion to the baseline.
+    For a 0/1 target the mean is sigmoid(inside + stretch * shared). The parameters are the terms' coefficients,
+    a bend for all arms, a further bend for each, and a stretch for each but the control.
     """
 
     basis: Basis
@@ -38,12 +40,19 @@ class Surface:
     channel: Tensor  # [terms] its slot, plus the number of arms if it is outside
     codes: Tensor  # [arms, slots] what each slot is multiplied by in each arm
     logistic: bool
-    parameters: Tensor  # [fits, parameters]: from all rows, then leaving out each fold
     level: float  # the target's mean
-    wobbles: Tensor  # [axes, parameters] the posterior's axes that most move the effects, times WOBBLE
-    doubt: Tensor  # [arms - 1] the mean variance of each effect along the other axes
+    parameters: Tensor  # [fits, parameters]: from all rows, then leaving out each fold
     low: float = 0.0  # the mean is low + span * what is fitted
     span: float = 1.0
+    # The posterior's axes that most move the effects, times WOBBLE [axes, parameters]; then, for each effect, its mean
+    # variance along the other axes, and the variance that its average would have if it were not shrunk.
+    wobbles: Tensor = field(default_factory=lambda: torch.zeros(0, 0))
+    doubt: Tensor = field(default_factory=lambda: torch.zeros(0))
+    resolution: Tensor = field(default_factory=lambda: torch.zeros(0))
+
+    @property
+    def arms(self) -> int:
+        return len(self.codes)
 
     @property
     def shares(self) -> Tensor:
@@ -51,68 +60,37 @@ class Surface:
         others = -self.codes[0, 1:]
         return torch.cat([1 - others.sum(0, keepdim=True), others])
 
-    @property
-    def arms(self) -> int:
-        return len(self.codes)
-
-    @cached_property
-    def _weights(self) -> Tensor:
-        """[fits, channels, basis]"""
-        weights = self.parameters.new_zeros(len(self.parameters), 2 * self.arms, len(self.basis))
-        weights[:, self.channel, self.row] = self.parameters[:, : len(self.row)]
-        return weights
-
-    def values(self, products: Tensor, fits: slice = slice(1)) -> Values:
-        """[fits, arms, rows], from the values of the basis."""
-        inside, outside = (self._weights[fits] @ products).split(self.arms, 1)
-        bends, stretches = self.parameters[fits, len(self.row) :, None].split([self.arms + 1, self.arms - 1], 1)
-        index, shared = self.codes @ inside, inside[:, :1]
-        bend, stretch = bends[:, :1] + bends[:, 1:], self.codes[:, 1:] @ stretches
-        if self.logistic:
-            shared = shared - logit(self.level)
-            linked = torch.sigmoid(torch.addcmul(index, stretch, shared))
-        else:
-            bend = torch.where(bend.abs() < 1e-6, 1e-6, bend)
-            linked = bent(index, bend).addcmul_(bent(shared, bend), stretch)
-        mean = linked.add_(self.codes @ outside).mul_(self.span).add_(self.low)
-        return Values(mean, index, *(part.expand_as(index) for part in (shared, stretch, bend)))
-
-    def predict(self, inputs: Inputs) -> Values:
+    def means(self, inputs: Inputs) -> Tensor:
         """[arms, rows]; held out if the inputs say so."""
         products = self.basis.evaluate(inputs)
         if inputs.fold is None:
-            return Values(*(part[0] for part in self.values(products)))
-        return Values(*(pick(part, inputs.fold) for part in self.values(products, slice(1, None))))
+            return self.fitted_means(products, slice(1))[0]
+        return pick(self.fitted_means(products, slice(1, None)), inputs.fold)
 
-    @cached_property
-    def _wobbled(self) -> "Surface":
-        return replace(self, parameters=torch.cat([self.parameters[:1], self.parameters[:1] + self.wobbles]))
-
-    @cached_property
-    def unbent(self) -> "Surface":
-        """The same terms without the link: for a rate or an amount, roughly its logarithm."""
-        parameters = self.parameters.clone()
-        parameters[:, len(self.row) : len(self.row) + self.arms + 1] = 0
-        return replace(self, parameters=parameters)
-
-    def predict_with_variance(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        """The means [arms, rows], and the posterior variance of each effect [arms - 1, rows]."""
-        means = self._wobbled.values(self.basis.evaluate(inputs), slice(None)).mean
+    def with_variance(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """The means, and the posterior variance of each effect [arms - 1, rows]."""
+        means = self._wobbled.fitted_means(self.basis.evaluate(inputs), slice(None))
         effects = means[:, 1:] - means[:, :1]
         variance = (effects[1:] - effects[:1]).square_().sum(0) / WOBBLE**2 + self.span**2 * self.doubt[:, None]
-        return means[0] if inputs.fold is None else self.predict(inputs).mean, variance
+        return means[0] if inputs.fold is None else self.means(inputs), variance
 
-    def using(self, first: int) -> "Surface":
-        """Just the terms that use an input from `first` on."""
-        late = torch.tensor([any(shape.column >= first for shape in product) for product in self.basis.products])
-        return self.only(late.to(self.row.device)[self.row])
+    def fitted_means(self, products: Tensor, fits: slice) -> Tensor:
+        """[fits, arms, rows], from the values of the basis."""
+        if self._straight is not None:
+            return self._straight[fits] @ products
+        return self.values(products, fits).mean
 
-    def only(self, chosen: Tensor) -> "Surface":
-        """The surface with just the `chosen` [terms]."""
-        basis, row = Basis.of([self.basis.products[k] for k in self.row[chosen].tolist()], chosen.device)
-        kept = torch.cat([chosen, chosen.new_ones(2 * self.arms)])
-        parameters, wobbles = self.parameters[:, kept], self.wobbles[:, kept]
-        return replace(self, basis=basis, row=row, channel=self.channel[chosen], parameters=parameters, wobbles=wobbles)
+    def values(self, products: Tensor, fits: slice = slice(1)) -> Values:
+        """[fits, arms, rows], from the values of the basis."""
+        inside, shared, outside = (self._weights[fits] @ products).split([self.arms, 1, self.arms], 1)
+        bend, stretch = (part[fits] for part in self._link)
+        if self.logistic:
+            shared = shared - logit(self.level)
+            linked = torch.addcmul(inside, stretch, shared).sigmoid_()
+        else:
+            linked = bent(inside, bend).addcmul_(bent(shared, bend), stretch)
+        mean = linked.add_(outside).mul_(self.span).add_(self.low)
+        return Values(mean, inside, *(part.expand_as(inside) for part in (shared, stretch, bend)))
 
     def multipliers(self, at: Values, arm: Tensor) -> tuple[Tensor, Tensor]:
         """Derivatives of the mean in each row's `arm`: by each channel's sum, and by the link's own parameters."""
@@ -121,7 +99,7 @@ class Surface:
             slope = shared_slope = at.mean * (1 - at.mean)
             by_bend, by_stretch = torch.zeros_like(slope), slope * at.shared
         else:
-            (slope, by_bend), (shared_slope, shared_by_bend) = (bent_slopes(u, at.bend) for u in (at.index, at.shared))
+            (slope, by_bend), (shared_slope, shared_by_bend) = (bent_slopes(u, at.bend) for u in (at.inside, at.shared))
             by_bend, by_stretch = by_bend + at.stretch * shared_by_bend, bent(at.shared, at.bend)
         channels = torch.cat([(slope + at.stretch * shared_slope)[None], codes[1:] * slope, codes])
         return channels, torch.cat([by_bend[None], own * by_bend, codes[1:] * by_stretch])
@@ -134,6 +112,54 @@ class Surface:
         terms *= (channels * scale).index_select(0, self.channel)
         jacobian[len(self.row) :] = link * scale
         return jacobian
+
+    @cached_property
+    def unbent(self) -> "Surface":
+        """The same terms without the link: for a rate or an amount, roughly its logarithm."""
+        parameters = self.parameters.clone()
+        parameters[:, len(self.row) : len(self.row) + self.arms + 1] = 0
+        return replace(self, parameters=parameters)
+
+    def using(self, first: int) -> "Surface":
+        """Just the terms that use an input from `first` on."""
+        late = torch.tensor([any(shape.column >= first for shape in product) for product in self.basis.products])
+        return self.only(late.to(self.row.device)[self.row])
+
+    def only(self, chosen: Tensor) -> "Surface":
+        """The surface with just the `chosen` [terms]."""
+        basis, row = Basis.of([self.basis.products[k] for k in self.row[chosen].tolist()], chosen.device)
+        kept = torch.cat([chosen, chosen.new_ones(2 * self.arms)])
+        parameters, wobbles = self.parameters[:, kept], self.wobbles[:, kept] if len(self.wobbles) else self.wobbles
+        return replace(self, basis=basis, row=row, channel=self.channel[chosen], parameters=parameters, wobbles=wobbles)
+
+    @cached_property
+    def _weights(self) -> Tensor:
+        """[fits, sums, basis] for each arm's inside sum, the shared sum, and each arm's outside sum."""
+        weights = self.parameters.new_zeros(len(self.parameters), 2 * self.arms, len(self.basis))
+        weights[:, self.channel, self.row] = self.parameters[:, : len(self.row)]
+        inside, outside = weights.split(self.arms, 1)
+        return torch.cat([self.codes @ inside, inside[:, :1], self.codes @ outside], 1)
+
+    @cached_property
+    def _link(self) -> tuple[Tensor, Tensor]:
+        """[fits, arms, 1] each arm's bend and stretch."""
+        common, bends, stretches = self.parameters[:, len(self.row) :, None].split([1, self.arms, self.arms - 1], 1)
+        return torch.where((common + bends).abs() < STRAIGHT, STRAIGHT, common + bends), self.codes[:, 1:] @ stretches
+
+    @cached_property
+    def _straight(self) -> Tensor | None:
+        """[fits, arms, basis] if no link bends: the means are then one matrix product."""
+        bend, stretch = self._link
+        if self.logistic or (bend != STRAIGHT).any():
+            return None
+        inside, shared, outside = self._weights.split([self.arms, 1, self.arms], 1)
+        weights = (inside + stretch * shared + outside) * self.span
+        weights[..., 0] += self.low
+        return weights
+
+    @cached_property
+    def _wobbled(self) -> "Surface":
+        return replace(self, parameters=torch.cat([self.parameters[:1], self.parameters[:1] + self.wobbles]))
 
 
 def logit(chance: float) -> float:

@@ -1,7 +1,7 @@
 """What a surface is to learn, and from which inputs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from torch import Tensor
@@ -14,12 +14,13 @@ Target = Callable[[Batch], tuple[Tensor, Tensor]]
 
 
 class Hint(NamedTuple):
-    """An input that is likely to matter as it stands: its line is a term from the start, and is not centred."""
+    """An input that is likely to matter as it stands, so that its line is a term from the start."""
 
     column: int
     slot: int
     outside: bool
     family: Family
+    is_signal: bool = False  # if so, an effect is not centred: where it carries over, so does its average
 
 
 @dataclass(frozen=True)
@@ -32,3 +33,8 @@ class Task:
     late: range = range(0)  # inputs made from S; their terms are outside the link
     by_arm: bool = True
     logistic: bool = False
+
+    def expecting_signals(self) -> "Task":
+        """The task, with even odds on each of its signals."""
+        likely = (hint._replace(family=hint.family._replace(candidates=2)) for hint in self.hints)
+        return replace(self, hints=[new if old.is_signal else old for old, new in zip(self.hints, likely, strict=True)])

@@ -7,15 +7,13 @@ from torch import Tensor
 
 from pipcfr_cli.surfaces.comparison import compare
 from pipcfr_cli.surfaces.factors import principal_axes, sample_for_axes
-from pipcfr_cli.surfaces.ground import ROWS_AN_INPUT, Ground
+from pipcfr_cli.surfaces.ground import Ground
 from pipcfr_cli.surfaces.inputs import Batch, Inputs
-from pipcfr_cli.surfaces.joint import Joint, learn_joint
+from pipcfr_cli.surfaces.joint import Joint, learn_joint, worth_a_network
 from pipcfr_cli.surfaces.learn import learn
 from pipcfr_cli.surfaces.surface import Surface, pick
 from pipcfr_cli.surfaces.task import Target, Task
 from pipcfr_cli.training.stages import stage
-import os, json
-K = json.loads(os.environ.get("KNOBS", "{}"))
 
 COMPONENTS = 48
 
@@ -78,11 +76,11 @@ class Teacher:
     def predict(self, batch: Batch) -> Tensor:
         """Y in each row's own arm, held out."""
         inputs = self.later.inputs(batch)
-        return pick(self.surface.predict(inputs).mean, batch.rows.arm) + self._jointly(inputs)
+        return pick(self.surface.means(inputs), batch.rows.arm) + self._jointly(inputs)
 
     def luck(self, batch: Batch) -> Tensor:
         inputs = self.later.inputs(batch)
-        return self.phi.predict(replace(inputs, fold=None)).mean[0] + self._jointly(inputs)
+        return self.phi.means(replace(inputs, fold=None))[0] + self._jointly(inputs)
 
     def _jointly(self, inputs: Inputs) -> Tensor | float:
         return self.joint_weight * self.joint(inputs)[0] if self.joint else 0.0
@@ -92,19 +90,20 @@ def learn_teacher(later: Later, name: str) -> Teacher:
     job, task = later.ground.job, later.task(observed_outcome)
     surface = learn(job, f"Learning {name}", task)
     teacher = Teacher(later, surface, surface.using(later.summary.start), None, 0.0)
-    if not 1 < len(later.summary) <= job.store.rows / ROWS_AN_INPUT or K.get("nonet"):
+    if not worth_a_network(job, later.summary):
         return teacher
 
     def error(batch: Batch) -> tuple[Tensor, Tensor]:
         y, weight = observed_outcome(batch)
-        return y - pick(surface.predict(batch.inputs).mean, batch.rows.arm), weight
+        return y - pick(surface.means(batch.inputs), batch.rows.arm), weight
 
-    joint, _ = learn_joint(job, f"Training networks for {name}", replace(task, target=error, by_arm=False), later.summary)
+    joint, _ = learn_joint(
+        job, f"Training networks for {name}", replace(task, target=error, by_arm=False), later.summary
+    )
 
     def contrast(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         left, weight = error(batch)
         return left, joint(batch.held_out)[0], weight
 
     found = compare(task.stream, contrast)
-    if K.get("net"): print("     net", name, len(_), found.slope, found.chi_square)
     return replace(teacher, joint=joint, joint_weight=min(found.slope, 1.0)) if found.worthwhile else teacher

@@ -8,11 +8,8 @@ from torch import Tensor
 from pipcfr_cli.surfaces.inputs import Stream
 from pipcfr_cli.surfaces.likelihood import Sums
 from pipcfr_cli.surfaces.surface import WOBBLE, Surface, Values
-import os, json
-K = json.loads(os.environ.get("KNOBS", "{}"))
 
 AXES = 8
-UNSEEN = K.get("unseen", 4.0)  # terms too faint to be found may add up to this many times the variance of the average effect
 
 
 def with_uncertainty(surface: Surface, covariance: Tensor, sums: Sums, noise: float, stream: Stream) -> Surface:
@@ -35,5 +32,9 @@ def with_uncertainty(surface: Surface, covariance: Tensor, sums: Sums, noise: fl
     constants = slice(1, surface.arms)  # a dictionary starts with them
     slopes = torch.stack([(other - control)[arm].square().mean() for arm, other in enumerate(others, 1)]).cpu()
     average = slopes * noise * sums.inflation[constants] / sums.precision.sum(0).diagonal()[constants].clamp_min(1e-9)
-    doubt = rest.clamp_min(0) + UNSEEN * average
-    return replace(surface, wobbles=(WOBBLE * root @ axes).T.to(products), doubt=doubt.to(products))
+    return replace(
+        surface,
+        wobbles=(WOBBLE * root @ axes).T.to(products),
+        doubt=rest.clamp_min(0).to(products),
+        resolution=average.to(products),
+    )
