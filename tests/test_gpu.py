@@ -2,6 +2,7 @@ import pytest
 import torch
 from studies import NEW_X, make_job, pehe, study
 
+import pipcfr_cli as pipcfr
 from pipcfr_cli import methods
 from pipcfr_cli.rows import Team, store
 from pipcfr_cli.settings import CATALOGUE
@@ -23,6 +24,17 @@ def test_a_method_learns_on_the_gpu_and_scores_alike_on_the_cpu(tmp_path, monkey
     state = {name: tensor.cpu() for name, tensor in estimator.state().items()}
     on_cpu = methods.load(job.settings, job.store.shape, state).predict(NEW_X)
     torch.testing.assert_close(estimator.predict(NEW_X.cuda()).outcomes.cpu(), on_cpu.outcomes, atol=1e-4, rtol=0)
+
+
+def test_the_default_learns_and_scores_on_the_gpu_as_on_the_cpu(sample_data):
+    def effects(trained_on, scored_on):
+        model = pipcfr.train(sample_data / "train.csv", sample_data / "roles.yaml", device=trained_on)
+        return pipcfr.predict(sample_data / "new.csv", model, device=scored_on)["ite"]
+
+    on_gpu, on_cpu = effects("cuda", "cuda"), effects("cpu", "cpu")
+    assert on_gpu.equals(effects("cuda", "cuda"))
+    assert (on_gpu - effects("cuda", "cpu")).abs().max() < 1e-3 * on_cpu.std()
+    assert (on_gpu - on_cpu).abs().mean() < 0.25 * on_cpu.std()  # the networks draw other random numbers
 
 
 def test_the_recorded_step_equals_the_plain_one(tmp_path, monkeypatch):

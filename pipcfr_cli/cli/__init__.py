@@ -31,13 +31,17 @@ def show_version(wanted: bool) -> None:
 
 @app.callback()
 def pipcfr(
-    version: Annotated[bool, typer.Option("--version", callback=show_version, help="Show the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", metavar="", callback=show_version, help="Show the version.")
+    ] = False,
 ) -> None:
     """Who benefits from a treatment? Start with init, then train, then predict."""
 
 
 def main() -> None:
     gc.set_threshold(50_000)  # importing torch makes a million objects, and collecting among them finds nothing
+    # By default torch's threads spin for so long that one other busy process makes small steps many times slower.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # schedulers and torchrun stop a run as Ctrl-C does
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure

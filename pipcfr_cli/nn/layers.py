@@ -4,7 +4,7 @@ Inside, and in the memory of what they return, rows are the last axis. Neither t
 then need a transposing copy.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import cast
 
@@ -31,17 +31,22 @@ class Linear(nn.Module):
 
 
 class Mlp(nn.Module):
-    """Linear layers of the given widths, input first, with ELU between them.
+    """Linear layers of the given widths, input first, with an activation between them.
 
     Each member has `towers` such networks on the same input; their outputs come side by side.
     `gains` scale the starting weights of the first layer and of the rest.
     """
 
     def __init__(
-        self, members: int, widths: Sequence[int], towers: int = 1, gains: tuple[float, float] = (1, 1)
+        self,
+        members: int,
+        widths: Sequence[int],
+        towers: int = 1,
+        gains: tuple[float, float] = (1, 1),
+        activation: Callable[..., Tensor] = functional.elu,
     ) -> None:
         super().__init__()
-        self.towers = towers
+        self.towers, self.activation = towers, activation
         self.first = Linear(members, widths[0], towers * widths[1], gains[0])
         self.rest = nn.ModuleList(Linear(members * towers, *pair, gains[1]) for pair in pairwise(widths[1:]))
 
@@ -54,7 +59,7 @@ class Mlp(nn.Module):
         if self.towers > 1:
             hidden = hidden.unflatten(1, (self.towers, -1)).flatten(0, 1)
         for depth, layer in enumerate(self.rest):
-            hidden = cast(Linear, layer).rows_last(functional.elu(hidden, inplace=depth > 0), frozen)
+            hidden = cast(Linear, layer).rows_last(self.activation(hidden, inplace=depth > 0), frozen)
         if self.towers > 1:
             hidden = hidden.unflatten(0, (-1, self.towers)).flatten(1, 2)
         return hidden.mT

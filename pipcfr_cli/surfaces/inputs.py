@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pipcfr_cli.rows import Rows, Store
 
-CHUNK_ROWS = {"cpu": 4096, "cuda": 65536}
+CHUNK_ROWS = {"cpu": 4096, "cuda": 32768}
 SAMPLE_ROWS = 50_000  # at least this many rows are searched; on longer tables a quarter, while it fits
 SAMPLE_CELLS = 48_000_000
 HEAD_ROWS = 8192
@@ -75,7 +75,7 @@ class Stream:
     def over(store: Store) -> "Stream":
         fits = SAMPLE_CELLS // (store.shape.x + store.shape.s + SAMPLE_ROW_COST)
         size = min(store.rows, fits, max(SAMPLE_ROWS, store.rows // 4))
-        sample = [as_batch(rows) for rows in by_fold(store, size, with_s=True)]
+        sample = [as_batch(rows) for rows in chunks(store, size, with_s=True)]
         return Stream(store, sample, size, with_s=False)
 
     @property
@@ -93,7 +93,7 @@ class Stream:
         return batch
 
     def everything(self) -> Iterator[Batch]:
-        return map(self.batch, by_fold(self.store, None, self.with_s))
+        return map(self.batch, chunks(self.store, None, self.with_s))
 
     @cached_property
     def head(self) -> Tensor:
@@ -107,10 +107,8 @@ class Stream:
         return Inputs((self.head[:, :: -(-self.head.shape[1] // AVERAGED_ROWS)].to(self.store.team.device),))
 
 
-def by_fold(store: Store, limit: int | None, with_s: bool) -> Iterator[Rows]:
-    """Chunks whose rows are in the order of their folds, so that sums by fold need no copy."""
-    for rows in store.chunks(CHUNK_ROWS[store.team.device.type], limit, with_s):
-        yield rows[rows.fold.argsort(stable=True)]
+def chunks(store: Store, limit: int | None, with_s: bool) -> Iterator[Rows]:
+    return store.chunks(CHUNK_ROWS[store.team.device.type], limit, with_s)
 
 
 def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:

@@ -21,6 +21,8 @@ from pipcfr_cli.training.plan import Plan
 
 WIDTHS = (32, 16)
 FEWEST_ROWS = 1000
+ROW_VISITS = 3_000_000  # long tables need fewer epochs
+LAST_RATE = 0.05  # of the first learning rate
 ENOUGH_ROWS = 200_000  # past this, networks train on a third of the rows
 
 
@@ -38,14 +40,14 @@ class Joint:
         hidden = torch.addmm(self.biases[0].flatten(0, 1), first.flatten(0, 1), inputs.take(self.columns))
         hidden = hidden.unflatten(0, first.shape[:2])
         for weight, bias in zip(rest, self.biases[1:], strict=True):
-            hidden = torch.baddbmm(bias, weight, functional.elu_(hidden))
+            hidden = torch.baddbmm(bias, weight, functional.silu(hidden, inplace=True))
         return hidden.mean(0) if inputs.fold is None else pick(hidden, inputs.fold)
 
 
 class Regressor(Network):
     def __init__(self, inputs: int, codes: Tensor, offset: float, logistic: bool) -> None:
         super().__init__(FOLDS)
-        self.mlp = Mlp(FOLDS, [inputs, *WIDTHS, len(codes)])
+        self.mlp = Mlp(FOLDS, [inputs, *WIDTHS, len(codes)], activation=functional.silu)
         self.codes, self.logistic = codes, logistic
         self.mlp.rest[-1].weight.data.zero_()
         self.mlp.rest[-1].bias.data[:, 0] = offset
@@ -75,13 +77,14 @@ def learn_joint(job: Job, name: str, task: Task, columns: Sequence[int]) -> tupl
         return Rows.concatenate([prepare(block[start : start + size]) for start in range(0, len(block), size)])
 
     rows = min(job.store.rows, max(ENOUGH_ROWS, job.store.rows // 3))
+    epochs = min(max(ROW_VISITS // rows, 8), 40)
     plan = Plan(
-        epochs=40,
+        epochs=epochs,
         patience=3,
         tolerance=4 / rows,
-        batch_size=int(min(max(4 * rows**0.5, 32), rows)),
+        batch_size=int(3 * rows**0.5),
         learning_rate=min(0.02, 2 / len(chosen)),
-        decay=0.93,
+        decay=LAST_RATE ** (1 / epochs),
         weight_decay=0.02,
         rows=rows,
         with_s=task.stream.with_s,

@@ -77,9 +77,12 @@ class Likelihood:
             both = products.new_empty(size + 1, len(rows))
             jacobian, residual = both[:-1], torch.mul(case.y - at.mean, scale, out=both[-1])
             surface.jacobian(products, at, case.arm, scale, out=jacobian)
-            parts = both.split(rows.fold.bincount(minlength=FOLDS).tolist(), 1) if by_fold else [both]
-            for total, part in zip(gram, parts, strict=True):
-                total += part @ part.T
+            if by_fold:
+                ordered = both.T.contiguous().index_select(0, rows.fold.argsort(stable=True))
+                for total, part in zip(gram, ordered.split(rows.fold.bincount(minlength=FOLDS).tolist()), strict=True):
+                    total += part.T @ part
+            else:
+                gram[0] += both @ both.T
             if clustered:
                 by_cluster += sum_by(rows.cluster, (jacobian * residual).T.contiguous(), CLUSTERS)
             robust += jacobian.square_() @ residual.square()
