@@ -86,6 +86,35 @@ def test_csv_as_people_save_it(opened, form):
     np.testing.assert_array_equal(numbers(source, "spend"), [1234.5, np.nan, -0.25])
 
 
+@pytest.mark.parametrize("below", ["\nTotal,,1234.25\n", ",,\n,Mean,617\n,SD,873\n,,\n,Source,Table 3\n,,\n"])
+def test_statistics_set_apart_from_the_data_are_left_out_with_a_note(opened, below):
+    source = opened(TIDY + below, NAMES)
+    assert whole(source, ["id"], keep_gaps=True)["id"].to_list() == ["007", "008", "009"]
+    assert "line 5" in source.notes[0]
+
+
+def test_statistics_right_below_the_data_are_refused(opened):
+    (batch,) = opened(TIDY + ",Mean,617\n,SD,873\n", NAMES).batches(NAMES)
+    with pytest.raises(InputError, match="line 5 is a row of totals"):
+        batch.refuse_totals()
+
+
+@pytest.mark.parametrize("rows", ["Ann,1\n\nMax,2\n", "average,1\ngood,2\n\naverage,3\n"])
+def test_labels_that_look_like_statistics_are_data(opened, rows):
+    (batch,) = opened("label,n\n" + rows, ["label"]).batches(["label"])
+    assert (len(batch), batch.totals_line) == (rows.count(","), None)
+
+
+@pytest.mark.parametrize(("kind", "far"), [(pa.timestamp("us"), 2**63 - 1), (pa.date32(), -(2**31) + 1)])
+def test_dates_beyond_the_calendar_are_refused_where_they_must_be_spelt(tmp_path, kind, far):
+    (batch,) = open_table(pa.table({"until": pa.array([0, far], kind)})).batches(["until"])
+    assert np.isfinite(batch.dates("until")).all()
+    with pytest.raises(InputError, match=r"'until'.*beyond the calendar"):
+        batch.labels("until")
+    with pytest.raises(InputError, match="beyond the calendar"), write_table(tmp_path / "out.csv") as write:
+        write(batch.frame(["until"]))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -14,7 +14,7 @@ from pipcfr_cli.names import listing
 from pipcfr_cli.tables.cells import is_missing, label_key, parse_numbers
 from pipcfr_cli.tables.dates import DAY, parse_dates
 from pipcfr_cli.tables.part import Part
-from pipcfr_cli.tables.types import is_moment, is_text
+from pipcfr_cli.tables.types import is_moment, is_text, spellable
 
 TENSOR_TYPES = {
     pa.float32(),
@@ -89,7 +89,7 @@ class Batch:
         return pl.Series(self.data.column(name)).alias(name)
 
     def text(self, name: str) -> pl.Series:
-        return pl.Series(self._simple(name)).cast(pl.String)
+        return spellable(pl.Series(self._simple(name)), name).cast(pl.String)
 
     def labels(self, name: str) -> Labels:
         distinct, codes = self._distinct(name)
@@ -153,7 +153,7 @@ class Batch:
     def _distinct(self, name: str) -> tuple[pl.Series, np.ndarray]:
         """The distinct cells as text, and each row's index among them."""
         coded = pc.dictionary_encode(self._simple(name), null_encoding="encode")
-        return pl.Series(coded.dictionary).cast(pl.String), pl.Series(coded.indices).to_numpy()
+        return spellable(pl.Series(coded.dictionary), name).cast(pl.String), pl.Series(coded.indices).to_numpy()
 
     def _unreadable(self, name: str, problem: str) -> float:
         if (filled := self.series(name).is_not_null()).any():

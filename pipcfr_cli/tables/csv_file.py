@@ -15,13 +15,11 @@ import pyarrow.csv
 
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.names import Header, listing
+from pipcfr_cli.tables.csv_footer import FOOTER, Footer
 from pipcfr_cli.tables.csv_layout import MAX_LINE, find_layout, line_too_long, open_text
 from pipcfr_cli.tables.part import CsvOptions, Part, Piece
 
 STRETCH = 8 << 20  # characters read at a time
-FOOTER = 1 << 16  # how far from the end notes and totals are looked for
-TOTALS = re.compile(r"^[^\w\n]*(?:grand |sub)?(?:totals?|sum)[:\" ]*[,;\t|]", re.I | re.M)
-NOTE = re.compile(r"^(?:# |\*|```)|\w:(?: |$)|(?:\w\S* +){3}\w")  # a mark, a heading, or a sentence
 
 
 class CsvFile(Part):
@@ -43,10 +41,7 @@ class CsvFile(Part):
             for _ in range(self._layout.header_end):
                 self._line(file)
             for text, is_last in self._stretches(file):
-                totals_line = None
-                if is_last:
-                    text = self._without_footer(text, line)
-                    totals_line = _totals_line(text, line)
+                text, totals_line = self._without_footer(text, line) if is_last else (text, None)
                 count = text.count("\n")
                 data, lines = self._tidy(text, places, line, count) or self._untidy(text, places, line, keep_gaps)
                 for start in range(0, len(lines), size):
@@ -74,34 +69,14 @@ class CsvFile(Part):
             raise line_too_long(self._path)
         return line
 
-    def _without_footer(self, text: str, first_line: int) -> str:
-        """The text less its footer: lines with no data, from the first that is empty or is plainly a note."""
-        end = footer = len(text)
-        while end > 0:
-            start = text.rfind("\n", 0, end) + 1
-            line = text[start:end]
-            words = self._words_alone(line) if line.strip(self._blank) else ""
-            if words is None:
-                break
-            if (
-                not words
-                or NOTE.search(words)
-                or (" " in words and line.count(self._layout.separator) + 1 < self._named)
-            ):
-                footer = start
-            end = start - 1
-        if notes := [note for line in text[footer:].split("\n") if (note := line.strip(self._blank))]:
-            start = first_line + text.count("\n", 0, footer)
-            self.notes = [f"{self._path}: left out the notes from line {start} on: {listing(notes, 2)}."]
-        return text[:footer].removesuffix("\n") + "\n" if footer else ""
-
-    def _words_alone(self, line: str) -> str | None:
-        """The first cell, if it is no number, and the line has nothing else or far too few cells for a row."""
-        if self._named == 1 or line.count('"') % 2 or len(line) > FOOTER:
-            return None
-        first, *rest = next(csv.reader([line], delimiter=self._layout.separator))
-        alone = not "".join(rest).strip() or 2 * (1 + len(rest)) <= self._named
-        return first.strip()[:200] if alone and re.search(r"[^\W\d]|`", first) else None
+    def _without_footer(self, text: str, first_line: int) -> tuple[str, int | None]:
+        """The rows of the text, and the line of any totals among them."""
+        footer = Footer(text, self._layout.separator, self._named)
+        if footer.notes:
+            start = first_line + text.count("\n", 0, footer.start)
+            self.notes = [f"{self._path}: left out the notes from line {start} on: {listing(footer.notes, 2)}."]
+        totals_line = None if footer.totals is None else first_line + text.count("\n", 0, footer.totals)
+        return text[: footer.start].removesuffix("\n") + "\n" if footer.start else "", totals_line
 
     def _is_spaced(self, text: str) -> bool:
         """Whether spaces after separators are padding, and not part of the cells."""
@@ -180,11 +155,3 @@ class CsvFile(Part):
                 f"{self._path}, line {first_line + done} opens a quote that is not closed, or has a cell of over "
                 f"{MAX_LINE:,} characters. Correct the line."
             ) from error
-
-
-def _totals_line(text: str, first_line: int) -> int | None:
-    """The last line, if it alone starts with a word such as Total."""
-    start = text.rfind("\n", 0, -1) + 1
-    if start and TOTALS.match(text[start:]) and not TOTALS.search(text, 0, start):
-        return first_line + text.count("\n") - 1
-    return None

@@ -4,9 +4,13 @@ from collections.abc import Iterable
 from functools import cache
 from zoneinfo import available_timezones
 
+import polars as pl
 import pyarrow as pa
 
+from pipcfr_cli.errors import InputError
+
 TEXT = pa.large_string()
+CALENDAR_SECONDS = 8e12  # either side of 1970; polars cannot spell dates much further off
 
 _zones = cache(available_timezones)
 
@@ -17,6 +21,15 @@ def is_text(kind: pa.DataType) -> bool:
 
 def is_moment(kind: pa.DataType) -> bool:
     return pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind)
+
+
+def spellable(column: pl.Series, name: str) -> pl.Series:
+    """The column, unless it holds a date that cannot be written as text, such as a database's `infinity`."""
+    if column.dtype in (pl.Date, pl.Datetime):
+        ticks_a_second = {"ms": 1e3, "us": 1e6, "ns": 1e9}.get(getattr(column.dtype, "time_unit", ""), 1 / 86_400)
+        if (column.to_physical().cast(pl.Float64).abs() > CALENDAR_SECONDS * ticks_a_second).any():
+            raise InputError(f"Column {name!r} holds a date beyond the calendar. Empty such cells, or leave it out.")
+    return column
 
 
 def common_type(stored: Iterable[pa.DataType]) -> pa.DataType:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.files import write_whole
+from pipcfr_cli.tables.types import spellable
 
 FORMULA = r"^(?:[\t\r]|\s*[=+\-@])"
 SIGNED_NUMBER = r"^\s*[+-][0-9.,]*[0-9](?:[eE][+-]?[0-9]+)?\s*$"
@@ -92,7 +93,7 @@ def _as_cells(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Duration:
         return column.dt.to_string("iso")
     if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
-        return column
+        return spellable(column, column.name)
     cell = pl.first().cast(pl.String)
     formula = cell.str.contains(FORMULA) & ~cell.str.contains(SIGNED_NUMBER)
     safe = pl.when(formula).then("'" + cell).when(cell != "").then(cell)
