@@ -55,6 +55,13 @@ def test_init_gives_a_role_only_to_the_columns_it_is_told_of(pipcfr, sample_data
     assert "may hold your edits" in pipcfr(*words, status=2).stderr
 
 
+def test_init_can_write_roles_that_need_no_edit(pipcfr, sample_data):
+    words = ["init", sample_data / "train.csv", "--treatment", "offer", "--outcome", "spend_60d", "--id", "customer"]
+    assert "Did you mean 'no offer'" in pipcfr(*words, "--control", "no ofer", status=2).stderr
+    assert not pipcfr(*words, "--control", "No Offer").stderr
+    assert (load_roles("roles.yaml").control, load_roles("roles.yaml").id) == ("no offer", "customer")
+
+
 def test_init_writes_odd_names_so_that_they_read_back(pipcfr):
     names = ["no", "a: b", "# of [clicks]", "null", "*star", "{x}", 'say "hi"', "two\nlines", "\x1b[31m"]
     header = ",".join('"{}"'.format(name.replace('"', '""')) for name in [*names, "left\nout", "t", "y"])

@@ -24,6 +24,8 @@ def init(
     outcome: Annotated[str, Option(metavar="COL", help="The column that the treatment should change.")],
     pre: Annotated[list[str] | None, Option(metavar="PATTERN", help="Columns known before treatment (X).")] = None,
     post: Annotated[list[str] | None, Option(metavar="PATTERN", help="Columns seen after treatment (S).")] = None,
+    control: Annotated[str | None, Option(metavar="ARM", help="The arm that the others are compared with.")] = None,
+    identity: Annotated[str | None, Option("--id", metavar="COL", help="A column to copy to predictions.")] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The roles file to write.")] = Path("roles.yaml"),
     separator: Separator = None,
     decimal: Decimal = None,
@@ -35,7 +37,7 @@ def init(
     from pipcfr_cli.roles import load_roles
     from pipcfr_cli.tables import CsvOptions, open_table
 
-    given = load_roles({"X": pre, "T": treatment, "S": post, "Y": outcome})
+    given = load_roles({"X": pre, "T": treatment, "S": post, "Y": outcome, "control": control, "id": identity})
     table = open_table(data, given.columns, CsvOptions(separator, decimal, encoding, dates))
     check_outputs([out], table.paths)
     draft = draft_roles(table, given)
@@ -45,6 +47,8 @@ def init(
         file.write(draft.text.encode())
     say(f"Wrote {out}.", "bold")
     say(f"T: {draft.roles.T!r}, with arms {listing(draft.arms, SHOWN)}")
+    if draft.control:
+        say(f"Control: {draft.control!r}")
     say(f"Y: {draft.roles.Y!r}")
     for role, names in (("X", draft.roles.X), ("S", draft.roles.S), ("No role yet", draft.unassigned)):
         say(f"{role}:" if names else f"{role}: no columns")

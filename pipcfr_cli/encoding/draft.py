@@ -31,7 +31,7 @@ S:{S}
 Y: {Y}
 
 # Optional:
-# id: COLUMN               # copied to the predictions
+{id:<26} # copied to the predictions
 # categorical: [COLUMN]    # numbers that are labels, such as postcodes
 # propensity: 0.5          # the known chance of treatment: a number or a column
 # weight: COLUMN
@@ -54,8 +54,9 @@ def draft_roles(table: Table, given: Roles) -> Draft:
     roles, problems = given.resolve(table.header)
     if problems:
         raise InputError("\n".join(problems))
-    arms = _arms(table, roles)
-    control, assigned = evident_control(arms), set(roles.columns)
+    counted = _arms(table, roles)
+    arms, assigned = list(counted.sizes), set(roles.columns)
+    control = counted.in_order()[0] if roles.control else evident_control(arms)
     unassigned = [name for name in dict.fromkeys(table.header.names) if name and name not in assigned]
     readable = [name for name in unassigned if table.header.names.count(name) == 1]
     kinds = find_kinds(table, [*roles.X, *roles.S, *readable], roles.T)
@@ -71,6 +72,7 @@ def draft_roles(table: Table, given: Roles) -> Draft:
         S=items(given.S),
         T=_quoted(roles.T),
         Y=_quoted(roles.Y),
+        id=f"id: {_quoted(roles.id)} " if roles.id else "# id: COLUMN",
         arms=listing(arms, len(arms)),
         control=f"control: {_quoted(control)}" if control else "# control: LABEL  # needed: name one of the arms",
         unassigned=others
@@ -79,7 +81,7 @@ def draft_roles(table: Table, given: Roles) -> Draft:
     return Draft(text, roles, kinds, unassigned, arms, control)
 
 
-def _arms(table: Table, roles: Roles) -> list[str]:
+def _arms(table: Table, roles: Roles) -> Arms:
     arms = Arms(roles, table.name)
     for batch in table.batches([roles.T]):
         batch = with_treatment(batch, roles.T)
@@ -87,7 +89,7 @@ def _arms(table: Table, roles: Roles) -> list[str]:
         arms.add(batch)
     if len(arms.sizes) < 2:
         raise InputError(arms.problems()[0])
-    return list(arms.sizes)
+    return arms
 
 
 def _quoted(text: str) -> str:
