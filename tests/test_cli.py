@@ -5,7 +5,9 @@ import os
 import re
 import resource
 import shutil
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -92,6 +94,8 @@ TRAIN = "train train.csv --schema roles.yaml"
         ("evaluate test.csv --report model.pipcfr", "is an input"),
         ("evaluate test.csv --truth truth.csv --report truth.csv", "is an input"),
         ("evaluate test.csv --truth truth.csv --matched knn", "not both"),
+        ("evaluate test.csv --by Searches", "was not known before treatment"),
+        (f"{TRAIN} --seed {2**32}", "--seed cannot be"),
         ("simulate ihdp --noise nan", "--noise cannot be nan"),
         ("simulate ihdp --source new.csv", "--source needs a header"),
         ("benchmark example --method tarnet", "not in the example benchmark"),
@@ -161,12 +165,16 @@ def test_a_closed_pipe_gives_one_line(start, command):
     assert process.returncode == 2
 
 
-def test_progress_shows_the_time_left(monkeypatch, capsys):
+def test_progress_in_a_log_shows_the_time_left_ever_less_often(monkeypatch, capsys):
     from pipcfr_cli.cli import console
 
-    monkeypatch.setattr(console, "LOG_SECONDS", -1)
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(console, "time", clock)
     with console.showing_progress() as progress:
-        for done in range(1, 4):
-            progress("Training [red]", done, 10)
+        for second in range(1, 3601):
+            clock.monotonic = partial(int, second)
+            progress(*(("Learning", 0, None) if second < 20 else ("Training [red]", second, 3600)))
     shown = capsys.readouterr()
-    assert re.search(r"Training \[red\]: 30%, at most \d+ s left", shown.err) and not shown.out
+    first, *others = shown.err.splitlines()
+    assert first == "Learning" and 5 < len(others) < 15 and not shown.out
+    assert re.fullmatch(r"Training \[red\]: \d+%, at most \d+ s left", others[-1])

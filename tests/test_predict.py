@@ -122,6 +122,7 @@ def test_predictions_are_in_the_unit_of_y(unit):
     assert_frame_equal(scaled / unit, plain, abs_tol=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:Training's verdict")
 def test_several_arms_each_have_columns_and_the_best_is_recommended():
     rng = np.random.default_rng(0)
     table = trial(3000).with_columns(t=rng.choice(["control", "mail A", "mail B"], 3000), y=rng.normal(0, 0.3, 3000))
@@ -147,6 +148,14 @@ def test_a_budget_treats_the_best_rows_across_batches(
     assert found.columns[:2] == ["customer", "region"] and found["customer"].equals(expected["customer"])
     assert found.filter(recommended="coupon")["ite"].min() >= found.filter(recommended="no offer")["ite"].max()
     assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_a_target_list_from_an_unproven_ranking_comes_with_a_warning(new, sample_model, recwarn):
+    predict(new, sample_model, policy=Policy(budget=0.2))
+    assert not recwarn
+    table = trial().with_columns(y=pl.col("y") - pl.col("t") * pl.col("a"))
+    with pytest.warns(UserWarning, match="was average-only"):
+        predict(table, train(table, ROLES), policy=Policy(budget=0.2))
 
 
 def test_output_follows_the_input_or_the_name(pipcfr, new, expected, sample_model):

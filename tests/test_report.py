@@ -125,3 +125,18 @@ def test_a_trial_with_one_effect_and_known_chances():
     assert arm.verdict == "average-only" and not right.summary.warnings
     assert all(group.predicted == pytest.approx(1, abs=0.2) for group in arm.calibration)
     assert any("below what `propensity`" in warning for warning in wrong.summary.warnings)  # so it was not estimated
+
+
+def test_an_outcome_that_outweighs_all_others_is_named():
+    x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    frame = pl.DataFrame({"x": x, "t": np.arange(500) % 2, "y": [99_999.0, *(x + noise)[1:]]})
+    (warning,) = pipcfr_cli.train(frame, {"X": ["x"], "T": "t", "Y": "y"}).summary.warnings
+    assert "'y' is about 99,999" in warning
+
+
+def test_a_verdict_without_overlap_is_doubted_where_it_is_given(pipcfr):
+    x, noise = np.random.default_rng(0).normal(size=(2, 1000))
+    pl.DataFrame({"x": x, "t": x > 0, "y": x + (x > 0) + noise}).write_csv("rule.csv")
+    pipcfr("init", "rule.csv", "--treatment", "t", "--outcome", "y", "--pre", "x")
+    assert "rest on extrapolation" in pipcfr("train", "rule.csv", "--schema", "roles.yaml").stdout
+    assert "gives away" in pipcfr("train", "rule.csv", "--schema", "roles.yaml", "--json").stderr

@@ -12,6 +12,7 @@ from pipcfr_cli.errors import InputError
 from pipcfr_cli.evaluation.grouping import group_rows
 from pipcfr_cli.evaluation.result import Arm, Evaluation, Matching
 from pipcfr_cli.model import Location, Model, load, read_card
+from pipcfr_cli.names import Header
 from pipcfr_cli.policy import Policy
 from pipcfr_cli.progress import Progress, silent
 from pipcfr_cli.tables import CsvOptions, Source, Table, open_table
@@ -40,6 +41,11 @@ def evaluate(
     trained = read_card(model).study
     table = open_table(data, trained.roles.columns, csv)
     table.header.require([*trained.x.sources, *([by] if by else [])])
+    if by and by in Header([trained.roles.T, *trained.roles.S, trained.roles.Y], "the roles"):
+        raise InputError(
+            f"--by {by!r} was not known before treatment, so the arms cannot be compared within its groups. "
+            "Name a column that was."
+        )
     known = _truth(truth, table, trained, matched, csv)
     if policy:
         policy.costs(trained.arms)

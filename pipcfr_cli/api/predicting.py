@@ -10,6 +10,7 @@ import polars as pl
 
 from pipcfr_cli import files
 from pipcfr_cli.api.common import paths_among
+from pipcfr_cli.evaluation.concerns import about_targeting
 from pipcfr_cli.model import Location, Model, load, read_card
 from pipcfr_cli.policy import Policy, Recommender
 from pipcfr_cli.predictions import Layout, Receipt
@@ -74,7 +75,8 @@ class Request:
         csv: CsvOptions | None,
     ) -> None:
         self.model, self.policy, self.device = model, policy, device
-        self.study, self.receipt = read_card(model).study, Receipt()
+        card = read_card(model)
+        self.study, self.receipt = card.study, Receipt(warnings=about_targeting(card.summary) if policy else [])
         identity = [self.study.roles.id] if self.study.roles.id else []
         keep = [keep] if isinstance(keep, str) else keep
         self.table = open_table(data, [*self.study.x.sources, *identity, *keep], csv)

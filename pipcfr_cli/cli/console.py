@@ -25,7 +25,8 @@ out = Output(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 UNLIMITED = 10_000  # a file has no edge to wrap a table at
-LOG_SECONDS = 10  # between progress lines when standard error is not a terminal
+LOG_SECONDS = 10  # before the first line of progress when standard error is not a terminal
+LOG_GROWTH = 1.5  # of the time run between one line and the next, so that a long run does not flood a log
 
 
 def plain(text: str) -> str:
@@ -76,21 +77,21 @@ def showing_progress() -> Iterator[Progress]:
         refresh_per_second=4,
         disable=not sys.stderr.isatty(),
     )
-    logged = time.monotonic()
+    started, due = time.monotonic(), float(LOG_SECONDS)
 
     def show(stage: str, done: float, total: float | None) -> None:
-        nonlocal logged
+        nonlocal due
         if [task.description for task in bar.tasks] != [stage]:
             for finished in bar.task_ids:
                 bar.remove_task(finished)
             bar.add_task(stage, total=total, completed=int(done))
         task = bar.tasks[0]
         bar.update(task.id, completed=done, total=total)
-        if bar.disable and time.monotonic() - logged > LOG_SECONDS:
-            logged = time.monotonic()
-            share = f"{task.percentage:.0f}%" if total else f"{done:,.0f}"
+        if bar.disable and (elapsed := time.monotonic() - started) > due:
+            due = elapsed * LOG_GROWTH + LOG_SECONDS
+            share = f": {task.percentage:.0f}%" if total else f": {done:,.0f} rows" if done else ""
             left = f", at most {task.time_remaining:.0f} s left" if task.time_remaining else ""
-            err.print(plain(f"{stage}: {share}{left}"), soft_wrap=True)
+            err.print(plain(f"{stage}{share}{left}"), soft_wrap=True)
 
     with bar:
         yield show

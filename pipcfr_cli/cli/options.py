@@ -18,7 +18,7 @@ MODEL_FILE = Path("model.pipcfr")
 
 Data = Annotated[str, Argument(metavar="DATA", help="A Parquet or CSV file, a folder of them, or a glob.")]
 Schema = Annotated[Path, Option("--schema", metavar="FILE", help="The roles file; `pipcfr init` writes one.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
+Json = Annotated[bool, Option("--json", metavar="", help="Print one JSON object instead of text.")]
 Separator = Annotated[str | None, Option(metavar="CHAR", help="What parts the cells.", rich_help_panel=CSV)]
 Decimal = Annotated[str | None, Option(metavar="CHAR", help="The decimal mark, . or ,", rich_help_panel=CSV)]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as utf-8 or cp1252.", rich_help_panel=CSV)]
@@ -26,9 +26,7 @@ Dates = Annotated[str | None, Option(metavar="dmy|mdy", help="Day first, or mont
 
 ModelFile = Annotated[Path, Option("--model", metavar="FILE", help="A model from `pipcfr train`.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with charts.")]
-Seed = Annotated[
-    int, Option(metavar="N", min=0, max=2**32 - 1, show_default=True, help="The same seed gives the same numbers.")
-]
+Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same numbers.")]
 Matched = Annotated[Matching | None, Option(help="Errors against matched rows, a noisy stand-in for the truth.")]
 Epochs = Annotated[int | None, Option(metavar="N", help="The most passes over the data.", rich_help_panel=TUNING)]
 Members = Annotated[int | None, Option(metavar="N", help="Networks to average.", rich_help_panel=TUNING)]

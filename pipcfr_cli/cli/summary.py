@@ -1,13 +1,22 @@
 """The few lines that end `train` and `evaluate`."""
 
-from pipcfr_cli.cli.console import print_table, say, warn
+from pipcfr_cli.cli.console import print_json, print_table, say, warn
 from pipcfr_cli.evaluation import wording
 from pipcfr_cli.evaluation.result import Evaluation
 
 VERDICT_STYLES = {"varies": "bold green", "average-only": "bold cyan", "undetected": "bold yellow", None: "bold"}
 
 
-def print_summary(result: Evaluation) -> None:
+def print_summary(result: Evaluation, as_json: bool = False) -> None:
+    if as_json:
+        print_json(result.to_json())
+    else:
+        _print_findings(result)
+    for warning in result.warnings:
+        warn(warning)
+
+
+def _print_findings(result: Evaluation) -> None:
     say(wording.about_rows(result))
     if result.levels:
         print_table(wording.levels_table(result))
@@ -21,12 +30,12 @@ def print_summary(result: Evaluation) -> None:
         for sentence in wording.about_arm(result, arm):
             say(f"  {sentence}")
         if arm.calibration and len(arm.calibration) > 1 and not result.training:
+            say()
             print_table(wording.groups_table("fifth of the ranking", arm.calibration))
         if result.by and arm.subgroups:
+            say()
             print_table(wording.groups_table(result.by, arm.subgroups))
     for paragraph in (wording.about_policy(result), wording.about_training(result.training)):
         if paragraph:
             say()
             say("\n  ".join(paragraph))
-    for warning in result.warnings:
-        warn(warning)

@@ -7,7 +7,7 @@ from typer import Option
 
 from pipcfr_cli.api import leads
 from pipcfr_cli.cli import options
-from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
+from pipcfr_cli.cli.console import say, showing_progress, warn
 from pipcfr_cli.cli.options import TUNING
 from pipcfr_cli.progress import silent
 from pipcfr_cli.settings import CATALOGUE, Ipm, Teacher
@@ -21,7 +21,7 @@ def train(
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")] = options.MODEL_FILE,
     report: options.Report = None,
     scores: Annotated[Path | None, Option(metavar="FILE", help="Also write out-of-fold predictions.")] = None,
-    resume: Annotated[bool, Option("--resume", help="Carry on from a broken run's checkpoint.")] = False,
+    resume: Annotated[bool, Option("--resume", metavar="", help="Carry on from a broken run's checkpoint.")] = False,
     seed: options.Seed = 0,
     as_json: options.Json = False,
     method: Annotated[str, Option(metavar="NAME", help=f"{METHODS}.", rich_help_panel=TUNING)] = "pipcfr",
@@ -80,8 +80,6 @@ def train(
         raise
     if not leads():
         return
-    if as_json:
-        print_json(model.summary.to_json())
-    else:
-        print_summary(model.summary)
+    print_summary(model.summary, as_json)
+    if not as_json:
         say(f"\nWrote {', '.join(str(path) for path in (out, scores, report) if path)}.")

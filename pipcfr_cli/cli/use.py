@@ -98,12 +98,9 @@ def evaluate(
             csv=CsvOptions(separator, decimal, encoding, dates),
             progress=progress,
         )
-    if as_json:
-        print_json(result.to_json())
-    else:
-        print_summary(result)
-        if report:
-            say(f"\nWrote {report}.")
+    print_summary(result, as_json)
+    if report and not as_json:
+        say(f"\nWrote {report}.")
 
 
 def inspect(

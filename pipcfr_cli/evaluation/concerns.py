@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from pipcfr_cli.evaluation.result import Arm, Evaluation, Interval, Level
-from pipcfr_cli.evaluation.wording import comparison, count, percent, span
+from pipcfr_cli.evaluation.wording import comparison, count, number, percent, span
 
 FEW_OUTCOMES = 30
 FEW_CLUSTERS = 10
@@ -21,6 +21,14 @@ def about_giveaways(of_treatment: Sequence[str], of_outcome: Sequence[str]) -> I
         yield (
             f"The X column '{column}' all but gives away the outcome. "
             "Unless it was known before treatment, move it to S or leave it out: in X it hides the effect."
+        )
+
+
+def about_outlier(outcome: str, value: float | None) -> Iterator[str]:
+    if value is not None:
+        yield (
+            f"One row, where '{outcome}' is about {number(value)}, holds most of the outcome's variance, so it sways "
+            "every figure. If it is a mistake or a code for missing, empty the cell; if not, consider capping Y."
         )
 
 
@@ -43,6 +51,16 @@ def about_known_chances(label: str, surplus: Interval | None) -> Iterator[str]:
             f"{'above' if surplus.estimate > 0 else 'below'} what `propensity` in the roles file foretells. "
             "It was used as given: correct it, or remove it to have the chances estimated."
         )
+
+
+def about_targeting(summary: Evaluation) -> list[str]:
+    """For those who ask a model whom to treat."""
+    return [
+        f"Training's verdict on {comparison(summary, label)} was {arm.verdict}: the model is not shown to rank rows, "
+        "so its choice among them may be no better than chance."
+        for label, arm in summary.arms.items()
+        if arm.verdict != "varies"
+    ]
 
 
 def about_arm(result: Evaluation, label: str, arm: Arm) -> Iterator[str]:

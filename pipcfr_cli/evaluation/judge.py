@@ -65,6 +65,7 @@ def judge(
         record_matched(list(result.arms.values()), store, scorer, matched)
 
     result.warnings += concerns.about_giveaways(sample.giving_away_treatment(), sample.giving_away_outcome())
+    result.warnings += concerns.about_outlier(result.outcome, sample.dominant_outcome())
     result.warnings += concerns.about_small_arms(result.levels)
     for (label, arm), mean in zip(result.arms.items(), means[1:], strict=True):
         if study.roles.propensity is not None:

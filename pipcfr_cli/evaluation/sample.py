@@ -11,7 +11,8 @@ from pipcfr_cli.evaluation.scored import ROUNDING, Scored
 DRIVERS = 4
 DRIVER_SHARE = 0.03  # the least share of the variance of predicted effects that makes a column worth naming
 GIVES_AWAY_T, GIVES_AWAY_Y = 0.8, 0.94  # shares of variance
-FEWEST_ROWS = 30  # to accuse a column
+DOMINANT = 0.5  # one row's share of the outcome's variance
+FEWEST_ROWS = 30  # to accuse a column or a row
 BARS = 30
 
 
@@ -76,6 +77,14 @@ class Sample:
         places, observed = np.zeros(len(self.rows.y)), self.rows.observed
         places[observed] = ranks(self.rows.y[observed])
         return self._giving_away(places, observed, GIVES_AWAY_Y)
+
+    def dominant_outcome(self) -> float | None:
+        """The one outcome, if any, that holds most of the variance."""
+        rows = self.rows[self.rows.observed]
+        if len(rows.y) < FEWEST_ROWS or self._study.outcome.kind == "binary":
+            return None
+        squares = rows.weight * (rows.y - rows.y.mean()) ** 2
+        return float(rows.y[squares.argmax()]) if squares.max() > DOMINANT * squares.sum() else None
 
     def _giving_away(self, target: np.ndarray, rows: np.ndarray, least: float) -> list[str]:
         shares = explaining(self._columns, target, rows) if rows.sum() >= FEWEST_ROWS else []

@@ -5,12 +5,13 @@ import math
 from pipcfr_cli.evaluation.result import Arm, Balance, Evaluation, Group, Interval, Overlap, Training
 
 NO_USE = 0.01  # a share of noise too small to speak of
+MOSTLY = 0.5  # of rows with poor overlap, beyond which the verdict itself is in doubt
 
 HEADLINES = {
     "varies": "The effect differs between rows, and the model can rank them",
     "average-only": "There is an average effect, but no proof that the model can rank rows",
     "undetected": "No effect was detected",
-    None: "Errors against the true effects",
+    None: "Without T and Y there is no verdict",
 }
 
 
@@ -35,8 +36,17 @@ def bounds(interval: Interval) -> str:
     return " to ".join(number(end, interval) for end in (interval.low, interval.high))
 
 
-def span(interval: Interval | None) -> str:
-    return f"{point(interval)} ({bounds(interval)})" if interval else "-"
+def percent_bounds(interval: Interval) -> str:
+    return f"{percent(interval.low)} to {percent(interval.high)}"
+
+
+def span(interval: Interval | None, beside: Interval | None = None) -> str:
+    if interval is None:
+        return "-"
+    estimate, low, high = (
+        number(value, beside or interval) for value in (interval.estimate, interval.low, interval.high)
+    )
+    return f"{estimate} ({low} to {high})"
 
 
 def count(many: int, noun: str) -> str:
@@ -59,24 +69,32 @@ def about_rows(result: Evaluation) -> str:
 
 def levels_table(result: Evaluation) -> list[list[str]]:
     """A header, then a line for each arm."""
-    lines = [["arm", "rows", f"mean {result.outcome}", "if given to all"]]
-    for label, level in result.levels.items():
-        lines.append([label, f"{level.rows:,}", number(level.raw_mean, level.mean), span(level.mean)])
-    return lines
+    lines = [(label, level.rows, level.raw_mean, level.mean) for label, level in result.levels.items()]
+    return _table(["arm", "rows", f"mean {result.outcome}", "if given to all"], lines)
 
 
 def groups_table(title: str, groups: list[Group]) -> list[list[str]]:
-    lines = [
-        [group.label, f"{group.rows:,}", number(group.predicted, group.observed), span(group.observed)]
-        for group in groups
-    ]
-    return [[title, "rows", "predicted effect", "observed effect"], *lines]
+    lines = [(group.label, group.rows, group.predicted, group.observed) for group in groups]
+    return _table([title, "rows", "predicted effect", "observed effect"], lines)
+
+
+def _table(header: list[str], lines: list[tuple[str, int, float | None, Interval | None]]) -> list[list[str]]:
+    """All its figures are as precise as its typical interval, so that they line up."""
+    intervals = sorted((found for *_, found in lines if found), key=lambda found: found.high - found.low)
+    beside = intervals[len(intervals) // 2] if intervals else None
+    cells = [[label, f"{rows:,}", number(value, beside), span(found, beside)] for label, rows, value, found in lines]
+    return [header, *cells]
 
 
 def about_arm(result: Evaluation, arm: Arm) -> list[str]:
     sentences = []
+    if arm.overlap and arm.overlap.poor_share > MOSTLY:
+        sentences.append(
+            f"Beware: {percent(arm.overlap.poor_share)} of rows have no like rows in the other arm. "
+            "The verdict and the figures rest on extrapolation, which the intervals do not allow for."
+        )
     if arm.ate:
-        lift = f", a lift of {percent(arm.lift.estimate)}" if arm.lift else ""
+        lift = f", a lift of {percent(arm.lift.estimate)} ({percent_bounds(arm.lift)})" if arm.lift else ""
         sentences.append(f"The average effect on {result.outcome} is {span(arm.ate)}{lift}.")
     if arm.autoc and arm.error_saved and arm.calibration:
         sentences += _about_variation(arm, arm.error_saved, arm.calibration)
@@ -103,8 +121,13 @@ def _about_variation(arm: Arm, error_saved: Interval, fifths: list[Group]) -> li
         )
     if arm.verdict == "varies" and arm.drivers:
         sentences.append(f"The effect changes most with: {', '.join(driver.column for driver in arm.drivers)}.")
-    sentences.append(f"Against one effect for all, it saves {span(error_saved)} in mean squared error.")
-    return sentences
+    return [*sentences, _about_error_saved(error_saved)]
+
+
+def _about_error_saved(saved: Interval) -> str:
+    lost = Interval(estimate=-saved.estimate, low=-saved.high, high=-saved.low)
+    gap = f"{span(saved)} lower" if saved.estimate >= 0 else f"{span(lost)} higher"
+    return f"Its mean squared error is {gap} than that of one effect for all."
 
 
 def _about_errors(result: Evaluation, arm: Arm) -> list[str]:
@@ -147,13 +170,16 @@ def about_training(training: Training | None) -> list[str]:
         return ["S was of no use: it explained no noise and showed no response.", *training.notes]
     sentences = [f"S removed {percent(max(account.noise_removed, 0))} of the noise in the outcome."]
     sentences += [
-        f"A response shows in {', '.join(response.columns)}; its weight in the effect is {_by_arm(response.weights)}."
+        f"Who responds shows in {', '.join(response.columns)}. "
+        f"A typical response there moves the effect by {_by_arm(response.weights)}."
         for response in account.responses
     ]
     if not account.responses:
         sentences.append("It showed no response to the treatment that depends on X.")
     if any(account.put_back.values()):
-        sentences.append(f"Some effect went out with the noise and was put back: {_by_arm(account.put_back)} in size.")
+        sentences.append(
+            f"Some effect went out with the noise and was put back: typically {_by_arm(account.put_back)}."
+        )
     else:
         sentences.append("No effect was found to have gone out with the noise, so none was put back.")
     return sentences + training.notes
