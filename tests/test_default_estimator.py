@@ -1,4 +1,4 @@
-"""What the default estimator promises: a gain from S, no harm from it, and results that respect the data's symmetries."""
+"""What the default estimator promises: a gain from S, no harm from it, and respect for the data's symmetries."""
 
 import numpy as np
 import polars as pl

@@ -46,7 +46,7 @@ def choose_device(name: str = "auto") -> torch.device:
         raise InputError(f"Unknown device {name!r}. Use --device auto, cpu, cuda or cuda:N.")
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    index, count = int(number or os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    index, count = int(number or os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
     if index >= count:
         raise InputError(f"GPU {index} is needed, but torch sees {count} GPUs. Use --device cpu, or one process a GPU.")
     return torch.device("cuda", index)

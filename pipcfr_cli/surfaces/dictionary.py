@@ -1,15 +1,15 @@
 """Which terms a surface may use, and how much evidence each needs."""
 
+import math
 from collections.abc import Sequence
-
-import torch
 
 from pipcfr_cli.surfaces import growth
 from pipcfr_cli.surfaces.catalogue import Catalogue, catalogue, lines
 from pipcfr_cli.surfaces.task import Task
 from pipcfr_cli.surfaces.terms import FREE, Family, Product, Term
 
-ALL_LINES = 96  # with more columns than this, lines are screened like any other term
+ALL_LINES = 192  # with more columns times arms than this, lines are screened like any other term
+SCREENED_LINES = 96
 LIVE_COLUMNS = 28  # the columns whose every shape is tried in one round
 MOST_TWINS = 40
 LIKELY, STRONG = 4.0, 10.0  # chi-squares
@@ -26,14 +26,16 @@ class Dictionary:
     def _seeds(self) -> dict[Term, Family]:
         """The terms that are offered whatever the target is like."""
         task, may_be_outside = self.task, not self.task.logistic
-        seeds = {Term((), slot, may_be_outside): Family(f"constant {slot}") for slot in range(self.arms)}
+        # An average effect too faint to prove is still the best guess, unless a signal can stand in for it.
+        least = 0.0 if any(hint.is_signal for hint in task.hints) else 0.3
+        seeds = {Term((), slot, may_be_outside): Family(f"constant {slot}", least=least) for slot in range(self.arms)}
         seeds[Term((), 0, may_be_outside)] = FREE
         for column, slot, outside, family, is_signal in task.hints:
-            if (line := self._lines[column]).spread < torch.inf:
+            if (line := self._lines[column]).spread < math.inf:
                 shape = line._replace(mean=-line.low) if slot and is_signal else line
                 seeds.setdefault(Term((shape,), slot, outside and may_be_outside), family)
         early = [column for column in task.columns if column not in task.late]
-        for name, columns in ({"lines": early[: len(early) * (len(early) <= ALL_LINES)]} | task.groups).items():
+        for name, columns in ({"lines": early if len(early) * self.arms <= ALL_LINES else []} | task.groups).items():
             for column in columns:
                 for slot in range(1 if column in task.late else self.arms):
                     family = Family(f"{name} {slot}", len(columns) + 1, dense=True, tier=slot)
@@ -58,7 +60,7 @@ class Dictionary:
                 found.setdefault(term, self.seeds.get(term, family))
 
         chi_square = growth.screen(leftovers, [self._lines[column] for column in columns], team)
-        top = chi_square[0].flatten().topk(min(ALL_LINES, chi_square[0].numel()))
+        top = chi_square[0].flatten().topk(min(SCREENED_LINES, chi_square[0].numel()))
         for cell in top.indices[top.values > 7].tolist():
             slot, place = divmod(cell, len(columns))
             offer((self._lines[columns[place]],), slot, "lines", len(columns))
@@ -83,5 +85,5 @@ class Dictionary:
         for product, slot, shapes_tried in growth.propose(leftovers, terms, catalogues, self.arms, team):
             # Each factor is as likely to be a column that already matters as to be any column.
             places = [2 * len(known if shape.column in known else columns) for shape in product]
-            offer(product, slot, f"order {len(product)}", shapes_tried * float(torch.tensor(places).prod()) / 2)
+            offer(product, slot, f"order {len(product)}", shapes_tried * math.prod(places) / 2)
         return found

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,9 +12,18 @@ from pipcfr_cli.surfaces.catalogue import BINS, Catalogue
 from pipcfr_cli.surfaces.inputs import Inputs, sum_by
 from pipcfr_cli.surfaces.terms import MAX_ORDER, Basis, Product, Shape, Term
 
-PARENTS = 80
+STEMS = 80
 PROPOSALS = 24
-LEAST_EVIDENCE = {1: 1.0, 2: 4.0, 3: 5.0}  # by the order of the term
+LEAST_EVIDENCE = {1: 1.0, 2: 4.0, 3: 5.0}  # the log Bayes factor that earns a trial, by the order of the term
+
+Stem = tuple[Product, int]
+"""A product that one more shape may extend, and its slot."""
+
+
+class Proposal(NamedTuple):
+    product: Product
+    slot: int
+    shapes_tried: float  # in effect: the best shape's Bayes factor over the average of its column's
 
 
 @dataclass
@@ -41,22 +51,23 @@ def screen(leftovers: Sequence[Leftover], lines: Sequence[Shape], team: Team) ->
     return score.square() / variance.clamp_min(1e-9)
 
 
-def parents(terms: Sequence[Term], lines: Sequence[Shape], slots: int) -> list[tuple[Product, int]]:
-    """Products that new terms may extend, with their slots: `terms`, strongest first, their parts, and `lines`."""
-    parts = [(term.product[:k] + term.product[k + 1 :], term.slot) for term in terms for k in range(len(term.product))]
+def cuts(term: Term) -> list[tuple[Stem, Shape]]:
+    """Each way to take one shape off the term."""
+    return [((term.product[:k] + term.product[k + 1 :], term.slot), shape) for k, shape in enumerate(term.product)]
+
+
+def choose_stems(terms: Sequence[Term], lines: Sequence[Shape], slots: int) -> list[Stem]:
+    """The constant; the parts of `terms`, whose shapes may then be bettered; and `terms` and `lines` by turns."""
+    parts = [stem for term in terms for stem, _ in cuts(term)]
     products = [term.product for term in terms if 0 < len(term.product) < MAX_ORDER]
     plain = [(line,) for line in lines]
     mixed = [product for pair in zip(products, plain, strict=False) for product in pair] + products + plain
-    ranked = [((), slot) for slot in range(slots)] + parts[: PARENTS * 2 // 3]
-    return list(dict.fromkeys(ranked + [(product, slot) for product in mixed for slot in range(slots)]))[:PARENTS]
+    ranked = [((), slot) for slot in range(slots)] + parts[: STEMS * 2 // 3]
+    return list(dict.fromkeys(ranked + [(product, slot) for product in mixed for slot in range(slots)]))[:STEMS]
 
 
-def propose(
-    leftovers: Iterable[Leftover], terms: Sequence[Term], live: Sequence[Catalogue], slots: int, team: Team
-) -> list[tuple[Product, int]]:
-    """The best extensions of the strongest `terms` by a shape of one `live` column, found from histograms."""
-    stems = parents(terms, [column.shapes[0] for column in live], slots)
-    live = sorted(live, key=lambda column: column.shapes[0].column)
+def histograms(leftovers: Iterable[Leftover], stems: Sequence[Stem], live: Sequence[Catalogue], team: Team) -> Tensor:
+    """[2, live, bins, stems] sums of stem times residual, and of stem squared. They give every shape's score."""
     columns = torch.tensor([column.shapes[0].column for column in live])
     edges = torch.stack([column.edges for column in live]).to(team.device)
     basis, row = Basis.of([product for product, _ in stems], team.device)
@@ -67,39 +78,51 @@ def propose(
         both = torch.cat([(stem * left.residual).T, stem.square_().T], 1)
         for k, bins in enumerate(torch.searchsorted(edges, left.inputs.take(columns))):
             sums[k] += sum_by(bins, both, BINS)
-    score, mass = team.sum(sums).cpu().split(len(stems), 2)  # [live, bins, stems]
+    return torch.stack(team.sum(sums).cpu().split(len(stems), 2))
 
-    # A shape is judged by what it adds to its stem, and to the shape that the stem already has on that column.
-    rival = torch.zeros_like(mass)
-    place, where = {stem: k for k, stem in enumerate(stems)}, {int(column): k for k, column in enumerate(columns)}
-    for term in reversed(terms):
-        for k, shape in enumerate(term.product):
-            stem_place = place.get((term.product[:k] + term.product[k + 1 :], term.slot))
-            if stem_place is not None and shape.column in where:
-                centres = live[where[shape.column]].centres
-                rival[where[shape.column], :, stem_place] = (centres.clamp(shape.low, shape.high) - shape.pivot).abs()
-    table = torch.stack([column.table for column in live])
+
+def rivals(terms: Sequence[Term], stems: Sequence[Stem], live: Sequence[Catalogue]) -> Tensor:
+    """[live, bins, stems] the strongest shape that each stem already has on each column, or 0."""
+    found = torch.zeros(len(live), BINS, len(stems))
+    stem_place = {stem: k for k, stem in enumerate(stems)}
+    column_place = {column.shapes[0].column: k for k, column in enumerate(live)}
+    for stem, shape in (cut for term in reversed(terms) for cut in cuts(term)):
+        if stem in stem_place and shape.column in column_place:
+            k = column_place[shape.column]
+            found[k, :, stem_place[stem]] = (live[k].centres.clamp(shape.low, shape.high) - shape.pivot).abs()
+    return found
+
+
+def chi_squares(score: Tensor, mass: Tensor, rival: Tensor, table: Tensor) -> Tensor:
+    """[live, shapes, stems] what each shape of the `table` adds to its stem and its rival."""
     total = mass.sum(1, keepdim=True).clamp_min(1e-9)
-    rival -= (rival * mass).sum(1, keepdim=True) / total
+    rival = rival - (rival * mass).sum(1, keepdim=True) / total
     rival /= (rival.square() * mass).sum(1, keepdim=True).sqrt().clamp_min(1e-6)
     score = score - mass * (score.sum(1, keepdim=True) / total + rival * (rival * score).sum(1, keepdim=True))
     size = table.square() @ mass
     own = size - (table @ mass).square() / total - (table @ (mass * rival)).square()
-    chi_square = (table @ score).square() / (own + 2e-3 * size + 1e-3 * total)
-    chance = torch.stack([column.chance for column in live])[..., None]
-    evidence = chi_square / 2 + chance.log()
-    which, overall = (chi_square / 2 + 0.5 * chance.log()).argmax(1), evidence.logsumexp(1)  # [live, stems]
-    shapes_tried = (chi_square.gather(1, which[:, None])[:, 0] / 2 - overall).exp()
-    best = overall - torch.tensor([LEAST_EVIDENCE[len(product) + 1] for product, _ in stems])
+    return (table @ score).square() / (own + 2e-3 * size + 1e-3 * total)
 
-    proposals: dict[tuple[tuple[int, ...], int], tuple[Product, int]] = {}
-    top = best.flatten().topk(min(6 * PROPOSALS, best.numel()))
+
+def propose(
+    leftovers: Iterable[Leftover], terms: Sequence[Term], live: Sequence[Catalogue], slots: int, team: Team
+) -> list[Proposal]:
+    """The best extensions by a shape of one `live` column. Both they and `terms` come strongest first."""
+    stems = choose_stems(terms, [column.shapes[0] for column in live], slots)
+    live = sorted(live, key=lambda column: column.shapes[0].column)
+    score, mass = histograms(leftovers, stems, live, team)
+    fit = chi_squares(score, mass, rivals(terms, stems, live), torch.stack([column.table for column in live])) / 2
+    log_chance = torch.stack([column.chance for column in live]).log()[..., None]
+    best, evidence = (fit + log_chance / 2).argmax(1), (fit + log_chance).logsumexp(1)  # [live, stems]
+    shapes_tried = (fit.gather(1, best[:, None])[:, 0] - evidence).exp()
+    margin = evidence - torch.tensor([LEAST_EVIDENCE[len(product) + 1] for product, _ in stems])
+
+    proposals: dict[tuple[int, ...], Proposal] = {}  # one for each slot and set of columns
+    top = margin.flatten().topk(min(6 * PROPOSALS, margin.numel()))
     for cell in top.indices[top.values > 0].tolist():
-        k, stem_place = divmod(cell, len(stems))
-        product, stem_slot = stems[stem_place]
-        product = tuple(sorted((*product, live[k].shapes[int(which[k, stem_place])])))
-        proposals.setdefault(
-            (tuple(shape.column for shape in product), stem_slot),
-            (product, stem_slot, float(shapes_tried[k, stem_place])),
-        )
+        k, place = divmod(cell, len(stems))
+        stem, slot = stems[place]
+        product = tuple(sorted((*stem, live[k].shapes[int(best[k, place])])))
+        key = slot, *(shape.column for shape in product)
+        proposals.setdefault(key, Proposal(product, slot, float(shapes_tried[k, place])))
     return list(proposals.values())[:PROPOSALS]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pipcfr_cli.nn.layers import Mlp
+from pipcfr_cli.nn.layers import Linear, Mlp
 from pipcfr_cli.rows import Rows
 from pipcfr_cli.settings import FOLDS
 from pipcfr_cli.surfaces.inputs import CHUNK_ROWS, Inputs
@@ -49,8 +49,9 @@ class Regressor(Network):
         super().__init__(FOLDS)
         self.mlp = Mlp(FOLDS, [inputs, *WIDTHS, len(codes)], activation=functional.silu)
         self.codes, self.logistic = codes, logistic
-        self.mlp.rest[-1].weight.data.zero_()
-        self.mlp.rest[-1].bias.data[:, 0] = offset
+        self.layers = [layer for layer in self.mlp.modules() if isinstance(layer, Linear)]
+        self.layers[-1].weight.data.zero_()
+        self.layers[-1].bias.data[:, 0] = offset
 
     def loss(self, rows: Rows, weight: Tensor) -> Tensor:
         found = (self.mlp(rows.x) * self.codes[rows.arm]).sum(2)
@@ -91,7 +92,7 @@ def learn_joint(job: Job, name: str, task: Task, columns: Sequence[int]) -> tupl
     ).under(job.settings)
     offset = logit(likelihood.level) if task.logistic else 0.0
     trained = train(job, name, lambda: Regressor(len(chosen), likelihood.codes, offset, task.logistic), plan, transform)
-    layers = [trained.network.mlp.first, *trained.network.mlp.rest]
+    layers = trained.network.layers
     weights, biases = [layer.weight.data for layer in layers], [layer.bias.data for layer in layers]
     weights[-1], biases[-1] = weights[-1] * unit, biases[-1] * unit
     biases[-1][:, 0] += centre

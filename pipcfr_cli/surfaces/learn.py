@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pipcfr_cli.surfaces.dictionary import Dictionary
 from pipcfr_cli.surfaces.likelihood import Likelihood, Sums
-from pipcfr_cli.surfaces.posterior import Posterior, shrink
+from pipcfr_cli.surfaces.posterior import FIRST_PRIOR, Link, Posterior, Problem, shrink_with_link
 from pipcfr_cli.surfaces.surface import Surface, logit
 from pipcfr_cli.surfaces.task import Task
 from pipcfr_cli.surfaces.terms import FREE, Basis, Family, Term
@@ -20,8 +20,8 @@ ROUNDS = 6
 SETTLED = 5.0  # a step that moves the fit by less chi-square than this is the last
 FEW_ROWS = 2000  # below this, further steps cost nothing
 NOISE_FLOOR = 1e-4  # of the target's variance
-FIRST_PRIOR = 30.0  # in squared standard errors
-SURE = 0.9
+LEAST_PRIOR = 0.3  # at which a solve starts, so that a term that was shrunk away can come back
+SURE = 0.9  # a chance of being real
 
 
 @dataclass(frozen=True)
@@ -105,106 +105,68 @@ class Learner:
         if sums.misfit - promised > 0.5 * max(before - promised, 0) + 2 * draft.noise:
             draft = replace(draft, reach=draft.reach / 3)
         draft, posterior = self.solve(draft, sums)
-        now = surface.parameters[0]
-        change = posterior.mean[0].to(now) - now
-        coefficients, link = (now + self.likelihood.step_size(surface, change, draft.noise) * change).split(
-            [len(draft.families), 2 * self.arms]
-        )
-        change = change.cpu().double()
+        mean, parameters = posterior.mean[0], self.moved(surface, posterior.mean, draft.noise).parameters[0]
+        change = mean - sums.parameters
 
         def by_term(values: Tensor) -> dict[Term, float]:
             return dict(zip(draft.families, values.tolist(), strict=False))
 
         return replace(
             draft,
-            coefficients=by_term(coefficients),
-            link=link.cpu().double(),
+            coefficients=by_term(parameters),
+            link=parameters[len(draft.families) :].cpu().double(),
             priors=by_term(posterior.prior[0]),
             kept=by_term(posterior.kept[0]),
-            strength=by_term(posterior.mean[0].square() / posterior.covariance[0].diagonal().clamp_min(1e-300)),
-            misfits=(sums.misfit, sums.misfit_at(posterior.mean[0])),
+            strength=by_term(mean.square() / posterior.covariance[0].diagonal().clamp_min(1e-300)),
+            misfits=(sums.misfit, sums.misfit_at(mean)),
             moved=float(change @ sums.precision[0] @ change) / draft.noise,
         )
 
+    def moved(self, surface: Surface, goals: Tensor, noise: float) -> Surface:
+        """The surface with a fit for each of `goals`, as far towards them as the first can safely go."""
+        changes = goals.to(surface.parameters) - surface.parameters
+        size = self.likelihood.step_size(surface, changes[0], noise)
+        return replace(surface, parameters=surface.parameters + size * changes)
+
     def solve(self, draft: Draft, sums: Sums) -> tuple[Draft, Posterior]:
         """The posterior, and the draft with the noise that it leaves."""
-        precision, score = sums.precision.sum(0), sums.score.sum(0)
-        floor = NOISE_FLOOR * self.likelihood.variance
-        start = torch.tensor([max(draft.priors.get(term, FIRST_PRIOR), 0.3) for term in draft.families]).double()
+        floor = max(NOISE_FLOOR * self.likelihood.variance, 0.02 * sums.misfit / sums.rows)
+        start = torch.tensor([draft.priors.get(term, FIRST_PRIOR) for term in draft.families]).double()
         for iterations in (1, 12):  # the first only finds the noise
-            posterior = self.posterior(draft, precision[None], score[None], sums, start, iterations)
+            posterior = self.posterior(draft, sums, start.clamp_min(LEAST_PRIOR), iterations)
             if not self.task.logistic:
-                misfit = sums.misfit_at(posterior.mean[0])
                 freedom = max(sums.rows - float(posterior.kept.sum()), 1.0)
-                draft = replace(draft, noise=max(misfit / freedom, floor, 0.02 * sums.misfit / sums.rows))
+                draft = replace(draft, noise=max(sums.misfit_at(posterior.mean[0]) / freedom, floor))
         return draft, posterior
 
-    def posterior(
-        self, draft: Draft, precision: Tensor, score: Tensor, sums: Sums, start: Tensor, iterations: int
-    ) -> Posterior:
-        """Terms are judged with the link held still: made linear, it could stand in for the very terms it acts on.
-        Then the link moves, no further than a linear step can go, and the terms follow."""
-        terms, link = slice(len(draft.families)), slice(len(draft.families), None)
-        precision, score = precision / draft.noise, score / draft.noise
-        cross = precision[:, terms, link]
-        held = score[:, terms] - cross @ draft.link
-        families = list(draft.families.values())
-        found = shrink(precision[:, terms, terms], held, families, sums.rows, sums.inflation[terms], start, iterations)
-
-        bend = 1 / max(sums.index_size, 0.15 * self.likelihood.variance**0.5)
-        scale = torch.tensor([bend] * (self.arms + 1) + [3.0] * (self.arms - 1)).double()
-        follow = found.covariance @ cross
-        own = precision[:, link, link] - cross.mT @ follow
-        pull = score[:, link] - (follow.mT @ score[:, terms, None])[..., 0]
-        families = [Family("bend", 3)] + [Family("link", 10)] * (2 * self.arms - 1)
-        first = torch.tensor(FIRST_PRIOR).double()
-        stiffness = 0.005 * precision[:, link, link].diagonal(dim1=1, dim2=2)
-        moved = shrink(
-            own + (stiffness + scale.pow(-2)).diag_embed(),
-            pull + stiffness * draft.link,
-            families,
-            sums.rows,
-            sums.inflation[link],
-            first,
-            min(iterations, 6),
-        )
-        moves = moved.kept > 0.1
-        wanted, uncertain = moved.mean * moves, moved.covariance * moves[:, None] * moves[..., None]
-        wanted = wanted.clamp(draft.link - draft.reach * scale, draft.link + draft.reach * scale).clamp(
-            -1.5 * scale, 1.5 * scale
-        )
-        spill = follow @ uncertain
-        upper = torch.cat([found.covariance + spill @ follow.mT, -spill], 2)
-        return replace(
-            found,
-            mean=torch.cat([found.mean - (follow @ (wanted - draft.link)[..., None])[..., 0], wanted], 1),
-            covariance=torch.cat([upper, torch.cat([-spill.mT, uncertain], 2)], 1),
-        )
+    def posterior(self, draft: Draft, sums: Sums, start: Tensor, iterations: int, folds: bool = False) -> Posterior:
+        """From all rows, or from all but each fold."""
+        precision, score = sums.precision.sum(0, keepdim=True), sums.score.sum(0, keepdim=True)
+        if folds:
+            precision, score = precision - sums.precision, score - sums.score
+        problem = Problem(precision / draft.noise, score / draft.noise, sums.inflation, sums.rows)
+        bend = 1 / max(sums.inside_size, 0.15 * self.likelihood.variance**0.5)
+        link = Link(draft.link, torch.tensor([bend] * (self.arms + 1) + [3.0] * (self.arms - 1)).double(), draft.reach)
+        return shrink_with_link(problem, list(draft.families.values()), link, start, iterations)
 
     def finish(self, draft: Draft) -> Surface:
         """One more step, on all rows, and on all but each fold."""
-        surface, likelihood = self.surface(draft), self.likelihood
-        whole = self.task.stream.sample_rows == self.task.stream.store.rows
-        cases = likelihood.sample if whole else map(likelihood.cases, self.task.stream.everything())
-        sums = likelihood.sums(surface, cases, by_fold=True)
+        surface, likelihood, stream = self.surface(draft), self.likelihood, self.task.stream
+        whole = stream.sample_rows == stream.store.rows
+        sums = likelihood.sums(
+            surface, likelihood.sample if whole else map(likelihood.cases, stream.everything()), True
+        )
         draft, posterior = self.solve(draft, sums)
 
         # A term of the effect that was picked with a fold's help is left out of the folds' fits unless it is sure.
         picked = torch.tensor([term.slot > 0 and term not in self.dictionary.seeds for term in draft.families])
-        start = torch.where(picked & (posterior.included[0] < SURE), 0, posterior.prior[0].clamp_min(0.3))
-        folds = self.posterior(
-            draft, sums.precision.sum(0) - sums.precision, sums.score.sum(0) - sums.score, sums, start, 6
-        )
+        start = torch.where(picked & (posterior.included[0] < SURE), 0, posterior.prior[0].clamp_min(LEAST_PRIOR))
+        folds = self.posterior(draft, sums, start, iterations=6, folds=True)
 
-        now = surface.parameters[0]
-        changes = torch.cat([posterior.mean, folds.mean]).to(now) - now
-        surface = replace(surface, parameters=now + likelihood.step_size(surface, changes[0], draft.noise) * changes)
-        surface = with_uncertainty(surface, posterior.covariance[0], sums, draft.noise, self.task.stream)
-        return surface.only(
-            (surface.parameters.square().amax(0) * sums.precision.sum(0).diagonal().to(now) > 0.01 * draft.noise)[
-                : len(picked)
-            ]
-        )
+        surface = self.moved(surface, torch.cat([posterior.mean, folds.mean]), draft.noise)
+        surface = with_uncertainty(surface, posterior.covariance[0], sums, draft.noise, stream)
+        chi_square = surface.parameters.square().amax(0).cpu() * sums.precision.sum(0).diagonal() / draft.noise
+        return surface.only((chi_square[: len(draft.families)] > 1e-3).to(self.device))
 
 
 def learn(job: Job, name: str, task: Task) -> Surface:

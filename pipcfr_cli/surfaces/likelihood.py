@@ -35,7 +35,7 @@ class Sums:
     inflation: Tensor  # [p] by how much clusters, weights and uneven noise raise each score's variance
     misfit: float  # at the parameters
     rows: float
-    index_size: float  # the root mean square of the inside terms' sum
+    inside_size: float  # the root mean square of the inside terms' sum
     parameters: Tensor
 
     def misfit_at(self, parameters: Tensor) -> float:
@@ -87,7 +87,7 @@ class Likelihood:
                 by_cluster += sum_by(rows.cluster, (jacobian * residual).T.contiguous(), CLUSTERS)
             robust += jacobian.square_() @ residual.square()
             totals += torch.stack([case.weight.sign().sum(), at.inside.square() @ case.weight.sign()])
-        gram, robust, (count, index) = self.team.sum(gram).cpu(), self.team.sum(robust), self.team.sum(totals).tolist()
+        gram, robust, (count, inside) = self.team.sum(gram).cpu(), self.team.sum(robust), self.team.sum(totals).tolist()
         if clustered:
             robust = torch.maximum(robust, self.team.sum(by_cluster).var(0) * CLUSTERS)
         precision, misfit, count = gram[:, :-1, :-1], float(gram[:, -1, -1].sum()), max(count, 1)
@@ -96,7 +96,7 @@ class Likelihood:
         parameters = surface.parameters[0].cpu().double()
         score = gram[:, :-1, -1] + precision @ parameters
         inflation = (robust.cpu() / usual.clamp_min(1e-30)).clamp_min(1)
-        return Sums(precision, score, inflation, misfit, count, (index / count) ** 0.5, parameters)
+        return Sums(precision, score, inflation, misfit, count, (inside / count) ** 0.5, parameters)
 
     def step_size(self, surface: Surface, change: Tensor, noise: float) -> float:
         """The longest step that the link's curvature does not spoil."""

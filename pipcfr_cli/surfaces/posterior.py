@@ -1,98 +1,113 @@
-"""Shrinkage: the posterior of a linear model's coefficients under spike-and-slab priors learned by family."""
+"""Shrinkage: the posterior of a surface's parameters, from the sums of a pass. All of it is float64, on the CPU."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from pipcfr_cli.surfaces.mixtures import Mixtures
 from pipcfr_cli.surfaces.terms import FREE, Family
 
-SLABS = 6
-DENSE_DOUBT = 2.0  # a dense family must fit this many more parameters' worth than chance would
-DAMPING = 0.7
+FIRST_PRIOR = 30.0  # in squared standard errors
+PACE = 0.7
 TINY = 1e-9
-LONE = 0.15  # the real terms to expect of a family whose tier has shown none, where 1 is usual
+STIFFNESS = 0.005  # holds a link parameter still where the terms could do its work just as well
 
 
-@dataclass
+@dataclass(frozen=True)
+class Problem:
+    """The likelihoods exp(score·b - b·precision·b / 2) of several problems, to be solved side by side."""
+
+    precision: Tensor  # [problems, p, p]
+    score: Tensor  # [problems, p]
+    inflation: Tensor  # [p] by how much the likelihood understates each estimate's variance
+    rows: float
+
+
+@dataclass(frozen=True)
 class Posterior:
-    """Each tensor has a leading axis of problems, solved side by side."""
+    """Each tensor has a leading axis of problems."""
 
     mean: Tensor
     covariance: Tensor
     kept: Tensor  # the share of each coefficient's own estimate that shrinkage keeps
-    included: Tensor  # the chance that a coefficient is in the slab
+    included: Tensor  # the chance that a coefficient is in a slab
     prior: Tensor  # the Gaussian variances that stand in for the priors, in squared standard errors
 
 
-def shrink(
-    precision: Tensor,
-    score: Tensor,
-    families: Sequence[Family],
-    rows: float,
-    inflation: Tensor,
-    start: Tensor,
-    iterations: int,
-) -> Posterior:
-    """Solve the likelihood exp(score·b - b·precision·b / 2), given as [problems, p, p] and [problems, p].
+@dataclass(frozen=True)
+class Link:
+    """A surface's bends and stretches."""
 
-    Each coefficient in turn is judged by its estimate with all the others fitted but no prior of its own, and is
-    given the Gaussian prior that shrinks this estimate as its family's mixture would. `inflation` says by how much
-    the likelihood understates each estimate's variance. `start` is the first guess at `Posterior.prior`; 0 leaves a
-    coefficient out.
+    now: Tensor
+    scale: Tensor  # the size at which each changes the link greatly
+    reach: float  # how far they may move, as a share of that
+
+
+def shrink(problem: Problem, families: Sequence[Family], start: Tensor, iterations: int) -> Posterior:
+    """Each coefficient is judged by its estimate with all the others fitted but no prior of its own, and is given the
+    Gaussian prior that shrinks this estimate as its family's mixture would; then the whole is solved again.
+
+    `start` is the first guess at `Posterior.prior`; 0 leaves a coefficient out.
     """
-    unit = precision.diagonal(dim1=1, dim2=2).clamp_min(TINY).rsqrt()
-    gram, score = precision * unit[:, :, None] * unit[:, None], score * unit
-    distinct = {family.name: family for family in families}
-    member = torch.tensor([[family.name == name for name in distinct] for family in families], dtype=gram.dtype)
-    tier = torch.tensor([family.tier for family in families])
-    kin = ((tier[:, None] == tier) & ~torch.eye(len(tier), dtype=torch.bool)).to(gram.dtype)
-    free = torch.tensor([family == FREE for family in families])
-    candidates = torch.tensor([family.candidates for family in families], dtype=gram.dtype)
-    widest = max(rows, 100.0)  # one coefficient that explains as much as all the noise
-    widest = max(widest, float(score.square().max()))
-    slabs = torch.logspace(math.log10(max(9.0, rows / 3000)), math.log10(widest), SLABS, dtype=gram.dtype)
-    slabs = torch.cat([slabs.new_zeros(1), slabs])
-
-    allowed = start > 0
-    prior = torch.where(free, 1e3 * widest, start).expand_as(score)
-    belief = score.new_zeros(*score.shape, SLABS + 1)
-    dense = torch.tensor([3.0 * family.dense for family in distinct.values()], dtype=gram.dtype).expand(len(score), -1)
-    typical = torch.where(member.T > 0, prior[:, None], torch.nan).nanmedian(2).values
-    dense = torch.where(dense > 0, typical.clamp_min(3.0), 0)
-    pace, last_move = torch.full_like(score, DAMPING), torch.zeros_like(score)
+    unit = problem.precision.diagonal(dim1=1, dim2=2).clamp_min(TINY).rsqrt()
+    gram, score = problem.precision * unit[:, :, None] * unit[:, None], problem.score * unit
+    widest = max(problem.rows, 100.0, float(score.square().max()))  # one term that explains as much as all the noise
+    flat, free = 1e3 * widest, torch.tensor([family == FREE for family in families])
+    prior, learned = torch.where(free, flat, start).expand_as(score), ~free & (start > 0)
+    mixtures = Mixtures(families, max(9.0, problem.rows / 3000), widest, prior)
+    pace, last_move = torch.full_like(score, PACE), torch.zeros_like(score)
     for iteration in range(iterations + 1):
-        prior = torch.where(allowed, prior, TINY)
+        prior = torch.where(start > 0, prior, TINY)
         root = prior.sqrt()
         system = gram * (root[:, :, None] * root[:, None])
         system.diagonal(dim1=1, dim2=2).mul_(1 + 1e-6).add_(1)
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(system))
         mean = root * (inverse @ (root * score)[..., None])[..., 0]
-        left = inverse.diagonal(dim1=1, dim2=2)
-        kept = (1 - left).clamp_min(1e-14)
-        variance, estimate = prior * left / kept, mean / kept
-
-        signal = (dense @ member.T)[..., None] + slabs
-        total = signal + (variance * inflation)[..., None]
-        found = belief[..., 1:]
-        hope = torch.where(tier < 0, 1.0, 1 - (1 - LONE) * (-(found.sum(2) @ kin)).exp() if iteration else 1.0)
-        expected = member @ (member.T @ found) - found + hope[..., None] / SLABS
-        chance = expected / torch.maximum(candidates, 1.25 * expected.sum(2))[..., None]
-        chance = torch.cat([1 - chance.sum(2, keepdim=True), chance], 2)
-        belief = (chance.log() - (total.log() + estimate.square()[..., None] / total) / 2).softmax(2)
-        shares = signal / total
-        spiked = belief[..., 0] * shares[..., 0]
-        energy, fitted = (spiked * shares[..., 0] * estimate.square()) @ member, spiked @ member
-        dense = energy / (fitted + DENSE_DOUBT)
-        share = (belief * shares).sum(2)
-        wanted = (variance * share / (1 - share).clamp_min(1e-12)).clamp(1e-6, 1e3 * widest)
-        wanted = torch.where(free, prior, wanted)
-        if iteration == iterations or (iteration > 4 and ((share - kept) * ~free * allowed).abs().max() < 0.01):
+        lost = inverse.diagonal(dim1=1, dim2=2)
+        kept = (1 - lost).clamp_min(1e-14)
+        variance = prior * lost / kept
+        share = mixtures.shares(mean / kept, variance * problem.inflation)
+        if iteration == iterations or (iteration > 4 and ((share - kept) * learned).abs().max() < 0.01):
             break
-        move = (wanted / prior).log()
-        pace = torch.where(move * last_move < 0, pace / 2, (1.2 * pace).clamp_max(DAMPING))
+        wanted = (variance * share / (1 - share).clamp_min(1e-12)).clamp(1e-6, flat)
+        move = (wanted / prior).log() * learned
+        # Terms that can stand in for each other swing together; a prior that turns back slows down.
+        pace = torch.where(move * last_move < 0, pace / 2, (1.2 * pace).clamp_max(PACE))
         prior, last_move = prior * (pace * move.clamp(-3, 5)).exp(), move
     scale = root * unit
-    return Posterior(mean * unit, inverse * (scale[:, :, None] * scale[:, None]), kept, 1 - belief[..., 0], prior)
+    return Posterior(mean * unit, inverse * (scale[:, :, None] * scale[:, None]), kept, mixtures.included, prior)
+
+
+def shrink_with_link(
+    problem: Problem, families: Sequence[Family], link: Link, start: Tensor, iterations: int
+) -> Posterior:
+    """The mean and covariance are of the terms and then the link; the rest is of the terms alone.
+
+    Terms are judged with the link held still: made linear, it could stand in for the very terms that it acts on.
+    Then the link moves, no further than its reach, and the terms follow.
+    """
+    terms, rest = slice(len(families)), slice(len(families), None)
+    precision, score, arms = problem.precision, problem.score, len(link.now) // 2
+    cross = precision[:, terms, rest]
+    held = Problem(
+        precision[:, terms, terms], score[:, terms] - cross @ link.now, problem.inflation[terms], problem.rows
+    )
+    found = shrink(held, families, start, iterations)
+
+    follow = found.covariance @ cross
+    stiffness = STIFFNESS * precision[:, rest, rest].diagonal(dim1=1, dim2=2)
+    own = precision[:, rest, rest] - cross.mT @ follow + (stiffness + link.scale.pow(-2)).diag_embed()
+    pull = score[:, rest] - (follow.mT @ score[:, terms, None])[..., 0] + stiffness * link.now
+    kinds = [Family("common bend", 3)] + [Family("link", 10)] * (2 * arms - 1)
+    first = torch.full_like(link.now, FIRST_PRIOR)
+    moved = shrink(Problem(own, pull, problem.inflation[rest], problem.rows), kinds, first, min(iterations, 6))
+
+    used, step = moved.kept > 0.1, link.reach * link.scale
+    wanted = (moved.mean * used).clamp(link.now - step, link.now + step).clamp(-1.5 * link.scale, 1.5 * link.scale)
+    uncertain = moved.covariance * used[:, None] * used[..., None]
+    spill = follow @ uncertain
+    blocks = [[found.covariance + spill @ follow.mT, -spill], [-spill.mT, uncertain]]
+    mean = torch.cat([found.mean - (follow @ (wanted - link.now)[..., None])[..., 0], wanted], 1)
+    return replace(found, mean=mean, covariance=torch.cat([torch.cat(row, 2) for row in blocks], 1))

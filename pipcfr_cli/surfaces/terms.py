@@ -34,6 +34,7 @@ class Family(NamedTuple):
     candidates: float = 2
     dense: bool = False  # whether many small coefficients are plausible
     tier: int = -1  # families of one tier are likelier to hold real terms once another of them does
+    least: float = 0.0  # the share of its estimate that a term keeps even in the spike
 
 
 FREE = Family("free")  # not shrunk
