@@ -1,8 +1,8 @@
-"""The default estimator against the best peer, on the kinds of study in studies.py.
+"""The default estimator against the best peer, on the studies of studies.py or on fresh draws of worlds.py's.
 
     python benchmarks/accuracy.py BENCH [--draws 3] [--first 100] [--study NAME]... [--peer NAME]...
 
-BENCH holds peers.py; it needs econml, lightgbm and stochtree. The best peer is picked for each study in hindsight.
+BENCH holds worlds.py and peers.py, which needs econml, lightgbm and stochtree. The best peer is picked in hindsight.
 """
 
 import argparse
@@ -42,11 +42,12 @@ def main() -> None:
     parser.add_argument("bench")
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--first", type=int, default=100, help="the first draw's seed")
-    parser.add_argument("--study", action="append", choices=STUDIES)
+    parser.add_argument("--study", action="append")
     parser.add_argument("--peer", action="append")
     options = parser.parse_args()
     sys.path.append(options.bench)
     from peers import PEERS
+    from worlds import WORLDS
 
     warnings.simplefilter("ignore")
     peers = [peer for peer in PEERS if peer.__name__ in (options.peer or [peer.__name__])]
@@ -54,7 +55,10 @@ def main() -> None:
     for name in options.study or STUDIES:
         means: dict[str, float] = defaultdict(float)
         for seed in range(options.first, options.first + options.draws):
-            for key, value in measure(STUDIES[name](np.random.default_rng(seed)), peers).items():
+            drawn = (STUDIES | WORLDS)[name](np.random.default_rng(seed))
+            order = np.random.default_rng(seed).permutation(len(drawn.t))
+            study = Study(*(getattr(drawn, field)[order] for field in Study._fields))
+            for key, value in measure(study, peers).items():
                 means[key] += value / options.draws
         best = min((peer.__name__ for peer in peers), key=means.__getitem__)
         errors = " | ".join(f"{means[key]:.3g}" for key in (best, "without S", "pipcfr"))
