@@ -1,6 +1,6 @@
 """How often the average effect's interval holds the truth, and how often each verdict is given.
 
-    python benchmarks/coverage.py [--runs 40] [--rows 3000] [--study NAME]...
+    python benchmarks/verdicts.py [--runs 40] [--rows 3000] [--study NAME]...
 
 Every run draws new functions and new rows, and trains the default estimator on them.
 """
