@@ -193,6 +193,19 @@ def test_a_long_run_of_one_word_does_not_hide_the_numbers_after_it(frame):
         alone(frame, ["unknown"] * 550 + [str(age) for age in range(50)])
 
 
+def test_rows_that_share_an_id_are_a_cluster(frame, monkeypatch):
+    monkeypatch.setattr(tally, "SAMPLED_IDS", 100)
+    monkeypatch.setattr(table, "BATCH_ROWS", 70)
+    source = frame.with_columns(row=pl.int_range(ROWS), person=pl.int_range(ROWS) % 300)
+    study = studied(source, id="person")
+    codes = encoded(source, study).cluster
+    assert study.clusters == 300 and (codes[:300] == codes[300:]).all() and "'person' repeats" in study.warnings[0]
+    assert studied(source, id="person", cluster="store").clusters == 40
+    gaps = source.with_columns(row=pl.when(pl.col("member")).then(pl.lit("NA")).otherwise(pl.col("row").cast(str)))
+    assert studied(source, id="row").clusters is None and studied(gaps, id="row").clusters is None
+    assert resurvey(open_table(source.with_columns(row="person")), studied(source, id="row")).clusters == 300
+
+
 def test_a_row_of_totals_is_never_taken_as_data(frame, tmp_path):
     path, text = tmp_path / "data.csv", frame.select("region", "children", "t", "y").write_csv()
     given = {"X": ["region", "children"], "S": [], "categorical": []}
@@ -265,7 +278,7 @@ def test_the_outcome_is_encoded_alike_in_any_unit(frame, change):
         ({"t": "region"}, {}, "control: LABEL"),
         ({"t": "region"}, {"control": "Nrth"}, "Did you mean 'North'"),
         ({"y": 2.5}, {}, "same in every row"),
-        ({"y": "region"}, {}, "row 1: column 'y'.*not a number"),
+        ({"y": "region"}, {}, "row 1: column 'y'.*recode it as 1 and 0"),
         ({"y": "joined"}, {}, "not a number"),
         ({"y": pl.col("y") / 0}, {}, "too large"),
         ({"y": pl.when(pl.int_range(ROWS) < 9).then("y")}, {}, "too few rows"),

@@ -74,7 +74,7 @@ def examine(table: Table, roles: Roles, progress: Progress = silent) -> Findings
     if roles.T not in table.header or roles.Y not in table.header:
         return Findings(problems)
     try:
-        return _Survey(table, roles, problems).run(progress)
+        return _findings(table, roles, problems, None, progress)
     except InputError as error:
         return Findings(list(dict.fromkeys([*problems, str(error)])))
 
@@ -82,7 +82,18 @@ def examine(table: Table, roles: Roles, progress: Progress = silent) -> Findings
 def resurvey(table: Table, trained: Study, progress: Progress = silent) -> Study:
     """A new table, to be encoded with a saved model's X encoder, arms and unit of Y."""
     table.header.require([*trained.x.sources, trained.roles.T, trained.roles.Y])
-    return _study(_Survey(table, trained.roles.limited_to(table.header), [], trained).run(progress))
+    return _study(_findings(table, trained.roles.limited_to(table.header), [], trained, progress))
+
+
+def _findings(table: Table, roles: Roles, problems: list[str], trained: Study | None, progress: Progress) -> Findings:
+    """Rows that share an id are a cluster, or a model would be judged on people whom it has already seen."""
+    first = _Survey(table, roles, problems, trained)
+    findings = first.run(progress)
+    if findings.study and first.tally.ids.repeat:
+        findings = _Survey(table, roles.model_copy(update={"cluster": roles.id}), [], trained).run(progress)
+        remark = f"The id {roles.id!r} repeats, so the rows of each id are taken as a cluster."
+        (findings.study.warnings if findings.study else findings.problems).insert(0, remark)
+    return findings
 
 
 def _study(findings: Findings) -> Study:
@@ -103,8 +114,7 @@ class _Survey:
         self.bad_cells: dict[str, str] = {}
 
     def run(self, progress: Progress) -> Findings:
-        columns = self.roles.model_copy(update={"id": None}).columns
-        for size, batch, measures in in_threads(self._measure, self.table.batches(columns)):
+        for size, batch, measures in in_threads(self._measure, self.table.batches(self.roles.columns)):
             self.rows, self.untreated = self.rows + len(batch), self.untreated + size - len(batch)
             if measures:
                 self._add(batch, *measures)
@@ -152,7 +162,7 @@ class _Survey:
         if self.rows and roles.cluster and len(tally.cluster_hashes) < FOLDS:
             problems.append(
                 f"{name}: {roles.cluster!r} has {len(tally.cluster_hashes)} clusters, and at least {FOLDS} are needed. "
-                "Name smaller clusters, or move the column to X."
+                "Name a column with more, or move this one to X."
             )
         return problems
 
@@ -201,9 +211,7 @@ class _Survey:
     def _warnings(self) -> list[str]:
         warnings, tally = self.table.notes, self.tally
         if tally.outcome.count < FEW_ROWS:
-            warnings.append(
-                f"Only {tally.outcome.count} rows have an outcome: expect to learn the average effect at most."
-            )
+            warnings.append(f"Only {tally.outcome.count} rows have an outcome: trust little beyond the average effect.")
         if self.roles.cluster and len(tally.cluster_hashes) < FEW_CLUSTERS:
             warnings.append(f"With only {len(tally.cluster_hashes)} clusters, intervals are rough.")
         if self.trained:

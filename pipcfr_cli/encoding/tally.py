@@ -1,16 +1,20 @@
-"""What a survey keeps of the outcome, the weights, the known chances and the clusters."""
+"""What a survey keeps of the outcome, the weights, the known chances, the clusters and the ids."""
 
 import math
 
 import numpy as np
+import polars as pl
 
 from pipcfr_cli.encoding.encoded import Outcome
 from pipcfr_cli.encoding.study import hash_clusters
 from pipcfr_cli.roles import Roles
 from pipcfr_cli.tables import Batch
+from pipcfr_cli.tables.cells import is_missing, parse_numbers
 
 LARGEST = 1e100
 COUNTED_CLUSTERS = 1 << 17
+SAMPLED_IDS = 4096
+REPEATED = 0.01  # of rows; a few ids given twice change nothing
 MASS_AT_ZERO = 0.001  # of the rows; with fewer zeros, nothing shows that 0 is a floor
 
 
@@ -50,17 +54,35 @@ class Moments:
         return Outcome(kind="continuous", mean=mean, scale=scale)
 
 
+class Ids:
+    """The rows whose ids have the smallest hashes: a sample that holds all the rows of each id in it."""
+
+    def __init__(self) -> None:
+        self._hashes = np.empty(0, np.uint64)
+
+    def add(self, ids: pl.Series) -> None:
+        if len(self._hashes) == SAMPLED_IDS:
+            ids = ids.filter(ids.hash() <= self._hashes[-1])
+        ids = ids.filter(~is_missing(ids)) if ids.dtype == pl.String else ids.drop_nulls().drop_nans()
+        self._hashes = np.sort(np.append(self._hashes, ids.hash().to_numpy()))[:SAMPLED_IDS]
+
+    @property
+    def repeat(self) -> bool:
+        return len(np.unique(self._hashes)) < (1 - REPEATED) * len(self._hashes)
+
+
 class Tally:
     def __init__(self, roles: Roles, outcome_is_words: bool) -> None:
         self._roles, self._outcome_is_words = roles, outcome_is_words
         self.outcome, self.weight, self.chance_sum = Moments(), Moments(), Moments()
         self.chances = {column: Moments() for column in roles.chance_columns}
         self.cluster_hashes = np.empty(0, np.uint64)  # the smallest
+        self.ids = Ids()
 
     def add(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
         """The outcome, NaN where there is none; the weights; and whatever other columns were read."""
         roles, others = self._roles, []
-        y = batch.numbers([roles.Y], flags=self._outcome_is_words)[0].astype(np.float64)
+        y = self._outcomes(batch)
         y = _checked(batch, roles.Y, y, ~(abs(y) > LARGEST), "is too large for an outcome. Correct or empty the cell.")
         self.outcome.add(y[~np.isnan(y)])
         weight = np.ones(len(batch))
@@ -81,7 +103,16 @@ class Tally:
         if roles.cluster:
             others.append(hashes := hash_clusters(batch, roles.cluster))
             self.cluster_hashes = np.union1d(self.cluster_hashes, hashes)[:COUNTED_CLUSTERS]
+        elif roles.id:
+            self.ids.add(batch.series(roles.id))
         return y, weight, others
+
+    def _outcomes(self, batch: Batch) -> np.ndarray:
+        column = self._roles.Y
+        if self._outcome_is_words:
+            for row in parse_numbers(batch.text(column), ".", flags=True)[1][:1]:
+                batch.complain(column, row, "is no outcome. Y must be numbers, or yes and no: recode it as 1 and 0.")
+        return batch.numbers([column], flags=self._outcome_is_words)[0].astype(np.float64)
 
 
 def _checked(batch: Batch, column: str, values: np.ndarray, good: np.ndarray, problem: str) -> np.ndarray:
