@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from pipcfr_cli.training.checkpoint import State
 
-FORMAT = Format("model", version=1, remedy="Check --model, or make the model again with `pipcfr train`.")
+FORMAT = Format("model", version=1, remedy="Check the path, or make the model again with `pipcfr train`.")
 
 Location = str | os.PathLike[str]
 

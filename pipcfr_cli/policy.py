@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from pipcfr_cli.errors import InputError
+from pipcfr_cli.names import fold
 
 DIGIT_BITS = 16
 
@@ -32,12 +33,13 @@ class Policy:
         treatments = list(arms[1:])
         if not isinstance(self.cost, Mapping):
             return np.full(len(treatments), float(self.cost))
-        if set(self.cost) != set(treatments):
+        by_arm = {fold(str(arm)): cost for arm, cost in self.cost.items()}
+        if len(by_arm) < len(self.cost) or by_arm.keys() != set(map(fold, treatments)):
             raise InputError(
                 f"--cost names {list(self.cost)}, but the arms other than the control are {treatments}. "
                 "Give --cost ARM=C once for each of them, or one --cost C for all."
             )
-        return np.array([float(self.cost[arm]) for arm in treatments])
+        return np.array([float(by_arm[fold(arm)]) for arm in treatments])
 
     def gains(self, effects: np.ndarray, arms: Sequence[str]) -> np.ndarray:
         """What each arm earns over the control, net of cost. Both are [rows, arms - 1]; effects in Y's unit."""

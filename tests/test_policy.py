@@ -26,6 +26,10 @@ def test_a_negative_value_treats_the_rows_whose_outcome_falls():
     assert recommend(Policy(value=-1), [1, 0, -2]).tolist() == [0, 0, 1]
 
 
+def test_letter_case_does_not_matter_in_the_arms_of_costs():
+    assert Policy(cost={"Call": 5, "MAIL": 1}).costs(THREE).tolist() == [1, 5]
+
+
 def test_the_best_arm_is_chosen_net_of_its_own_cost():
     policy = Policy(cost={"call": 5, "mail": 1})
     assert recommend(policy, [[3, 6], [3, 8], [0.5, 4]], THREE).tolist() == [1, 2, 0]

@@ -89,6 +89,7 @@ def test_the_account_of_s():
 
     assert "S was of no use" in told(noise_removed=0.001, responses=[], put_back={"1": 0})
     response = NamedResponse(columns=["visits"], weights={"1": -1.5})
+    assert "did not improve" in told(noise_removed=0, responses=[response], put_back={"1": 0})
     useful = told(noise_removed=0.62, responses=[response], put_back={"1": 0.25})
     assert all(part in useful for part in ("62%", "visits", "-1.50", "0.250"))
 

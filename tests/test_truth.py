@@ -74,6 +74,14 @@ def test_without_an_id_rows_pair_by_order(study, sample_data):
         evaluate(new, model, truth=truth[1:])
 
 
+def test_true_effects_serve_where_t_and_y_cannot(study, sample_data):
+    _, truth, model = study
+    treated = pl.read_csv(sample_data / "test.csv").with_columns(truth["tau"]).filter(offer="coupon")
+    result = evaluate(treated, model, truth="tau")
+    assert result.arms["coupon"].pehe < 6 and result.arms["coupon"].ate is None
+    assert "only one value" in result.warnings[0]
+
+
 def test_x_alone_needs_a_truth(study):
     new, _, model = study
     with pytest.raises(InputError, match="needs T and Y, or --truth"):

@@ -51,8 +51,7 @@ def evaluate(
         policy.costs(trained.arms)
     inputs = [*table.paths, *paths_among(model), *(known.table.paths if known else [])]
     files.check_outputs(paths_among(report), inputs)
-    has_outcomes = known is None or (trained.roles.T in table.header and trained.roles.Y in table.header)
-    study = resurvey(table, trained, progress) if has_outcomes else None
+    study, unused = _beside_truth(table, trained, progress) if known else (resurvey(table, trained, progress), [])
     groups = group_rows(table, by, study.roles.T) if study and by else None
 
     from pipcfr_cli.evaluation.judge import judge
@@ -84,9 +83,11 @@ def evaluate(
             )
         result.warnings[:0] = [TRAINING_ROWS] * (study.content == trained.content) + study.warnings
     else:
-        result = Evaluation(rows=predictor.rows, outcome=trained.roles.Y, arms={trained.arms[1]: Arm()})
+        result = Evaluation(
+            rows=predictor.rows, outcome=trained.roles.Y, arms={trained.arms[1]: Arm()}, warnings=unused
+        )
         if by or policy:
-            result.warnings.append(f"{table.name} lacks T or Y, so there are no subgroups and no value of a policy.")
+            result.warnings.append("Without T and Y there are no subgroups and no value of a policy.")
     if known:
         errors.record(result.arms[trained.arms[1]])
     notes = [*table.notes, *about_cautions(predictor.cautions, predictor.rows)]
@@ -94,6 +95,16 @@ def evaluate(
     if report is not None:
         write_report(Path(report), result, table, trained)
     return result
+
+
+def _beside_truth(table: Table, trained: Study, progress: Progress) -> tuple[Study | None, list[str]]:
+    """With true effects, T and Y are a bonus: their survey if they can be used, or else any reason why not."""
+    if trained.roles.T not in table.header or trained.roles.Y not in table.header:
+        return None, []
+    try:
+        return resurvey(table, trained, progress), []
+    except InputError as error:
+        return None, [f"Only the true effects were used, not T and Y. {error}"]
 
 
 def _truth(

@@ -34,13 +34,13 @@ def about_outlier(outcome: str, value: float | None) -> Iterator[str]:
 
 def about_small_arms(levels: Mapping[str, Level]) -> Iterator[str]:
     small = [
-        f"'{label}' has only "
+        f"'{label}' has "
         + (count(level.outcomes, "outcome") if level.outcomes < FEW_OUTCOMES else count(level.clusters, "cluster"))
         for label, level in levels.items()
         if level.outcomes < FEW_OUTCOMES or level.clusters < FEW_CLUSTERS
     ]
     if small:
-        yield f"Arm {', '.join(small)}, so even the intervals are rough."
+        yield f"With arms this small, even the intervals are rough: {', '.join(small)}."
 
 
 def about_known_chances(label: str, surplus: Interval | None) -> Iterator[str]:

@@ -49,6 +49,13 @@ def span(interval: Interval | None, beside: Interval | None = None) -> str:
     return f"{estimate} ({low} to {high})"
 
 
+def gap(interval: Interval | None, above: str = "more", below: str = "less") -> str:
+    """A difference as a size and a word for its sign."""
+    if interval and interval.estimate < 0:
+        return f"{span(Interval(estimate=-interval.estimate, low=-interval.high, high=-interval.low))} {below}"
+    return f"{span(interval)} {above}"
+
+
 def count(many: int, noun: str) -> str:
     return f"{many:,} {noun}{'s' * (many != 1)}"
 
@@ -121,13 +128,8 @@ def _about_variation(arm: Arm, error_saved: Interval, fifths: list[Group]) -> li
         )
     if arm.verdict == "varies" and arm.drivers:
         sentences.append(f"The effect changes most with: {', '.join(driver.column for driver in arm.drivers)}.")
-    return [*sentences, _about_error_saved(error_saved)]
-
-
-def _about_error_saved(saved: Interval) -> str:
-    lost = Interval(estimate=-saved.estimate, low=-saved.high, high=-saved.low)
-    gap = f"{span(saved)} lower" if saved.estimate >= 0 else f"{span(lost)} higher"
-    return f"Its mean squared error is {gap} than that of one effect for all."
+    saved = gap(error_saved, "lower", "higher")
+    return [*sentences, f"Its mean squared error is {saved} than that of one effect for all."]
 
 
 def _about_errors(result: Evaluation, arm: Arm) -> list[str]:
@@ -157,9 +159,9 @@ def about_policy(result: Evaluation) -> list[str]:
     shares = ", ".join(f"'{label}' to {percent(share)}" for label, share in policy.shares.items())
     return [
         f"The policy gives {shares} of rows. For each row of the table, net of costs, it earns:",
-        f"{span(policy.over_none)} more than treating none;",
-        *(f"{span(gain)} more than giving '{label}' to all;" for label, gain in policy.over_all.items()),
-        f"{span(policy.over_random)} more than treating the same share at random.",
+        f"{gap(policy.over_none)} than treating none;",
+        *(f"{gap(gain)} than giving '{label}' to all;" for label, gain in policy.over_all.items()),
+        f"{gap(policy.over_random)} than treating the same share at random.",
     ]
 
 
@@ -167,22 +169,21 @@ def about_training(training: Training | None) -> list[str]:
     if training is None or (account := training.post_treatment) is None:
         return training.notes if training else []
     if account.noise_removed < NO_USE and not account.responses:
-        return ["S was of no use: it explained no noise and showed no response.", *training.notes]
-    sentences = [f"S removed {percent(max(account.noise_removed, 0))} of the noise in the outcome."]
-    sentences += [
-        f"Who responds shows in {', '.join(response.columns)}. "
-        f"A typical response there moves the effect by {_by_arm(response.weights)}."
+        return ["S was of no use: it neither sharpened the estimate nor showed a response.", *training.notes]
+    responses = [
+        f"A response to the treatment shows in {', '.join(response.columns)}; "
+        f"a typical one moves the effect by {_by_arm(response.weights)}."
         for response in account.responses
-    ]
-    if not account.responses:
-        sentences.append("It showed no response to the treatment that depends on X.")
-    if any(account.put_back.values()):
-        sentences.append(
-            f"Some effect went out with the noise and was put back: typically {_by_arm(account.put_back)}."
-        )
-    else:
-        sentences.append("No effect was found to have gone out with the noise, so none was put back.")
-    return sentences + training.notes
+    ] or ["It showed no response to the treatment that depends on X."]
+    if account.noise_removed < NO_USE:
+        return ["Taking noise out with S did not improve the estimate.", *responses, *training.notes]
+    put_back = (
+        f"Some effect went out with the noise and was put back: typically {_by_arm(account.put_back)}."
+        if any(account.put_back.values())
+        else "No effect was found to have gone out with the noise, so none was put back."
+    )
+    removed = f"S removed {percent(account.noise_removed)} of the noise in the outcome."
+    return [removed, put_back, *responses, *training.notes]
 
 
 def _by_arm(values: dict[str, float]) -> str:
