@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from pipcfr_cli import __version__, methods
+from pipcfr_cli import methods
 from pipcfr_cli.api.common import Outputs, stored, write_report
 from pipcfr_cli.encoding import Encoder, Study, encode_batch
 from pipcfr_cli.evaluation.judge import account, judge
@@ -32,7 +32,7 @@ def run(
     scratch: Path | None,
     progress: Progress,
 ) -> Model:
-    fingerprint = f"{__version__} {study.fingerprint} {settings.model_dump_json()}"
+    fingerprint = f"{study.fingerprint} {settings.model_dump_json()}"
     with (
         join(choose_device(device)) as team,
         Checkpoint(outputs.checkpoint, fingerprint, team, resume) as checkpoint,

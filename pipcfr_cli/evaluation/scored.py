@@ -64,7 +64,8 @@ class Scorer:
     cross_fitted: bool
 
     def __call__(self, rows: Rows) -> Scored:
-        parts = [vars(self._score(rows[start : start + CHUNK_ROWS])) for start in range(0, len(rows), CHUNK_ROWS)]
+        starts = range(0, len(rows) or 1, CHUNK_ROWS)
+        parts = [vars(self._score(rows[start : start + CHUNK_ROWS])) for start in starts]
         return Scored(**{name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
     def _score(self, rows: Rows) -> Scored:
