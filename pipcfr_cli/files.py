@@ -79,7 +79,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path] = ()) -
 @contextmanager
 def scratch(parent: Path | None, needed_bytes: int) -> Iterator[Path]:
     """A private folder inside `parent`, or the system's temporary folder, that is removed afterwards."""
-    parent = parent or Path(tempfile.gettempdir())
+    parent = Path(parent or tempfile.gettempdir())
     fix = "Choose another folder with --scratch."
     try:
         _clear_abandoned(parent, SCRATCH_PREFIX)

@@ -9,6 +9,8 @@ from fnmatch import fnmatchcase
 
 from pipcfr_cli.errors import InputError
 
+FEW_ABSENT = 3  # columns get a line and a suggestion each; more, and it is likelier the wrong table
+
 
 def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
@@ -47,7 +49,7 @@ class Header:
     def index(self, name: str) -> int:
         places = self._places.get(fold(name), [])
         if not places:
-            raise InputError(f"{self.source} has no column {name!r}. {nearest(name, self.names)}")
+            raise InputError(self._lacking(name))
         if len(places) > 1:
             places = [place for place in places if self.names[place] == name]
         if len(places) != 1:
@@ -56,17 +58,15 @@ class Header:
 
     def require(self, names: Iterable[str]) -> list[int]:
         """Where each name is. Those that are absent are reported together."""
-        places, problems = [], []
-        for name in names:
-            try:
-                places.append(self.index(name))
-            except InputError as error:
-                problems.append(str(error))
-                if len(problems) == 10:
-                    break
-        if problems:
-            raise InputError("\n".join(problems))
-        return places
+        names = list(names)
+        if len(absent := [name for name in names if name not in self]) > FEW_ABSENT:
+            raise InputError(f"{self.source} has no column {listing(absent)}. Its columns are {listing(self.names)}.")
+        if absent:
+            raise InputError("\n".join(map(self._lacking, absent)))
+        return [self.index(name) for name in names]
+
+    def _lacking(self, name: str) -> str:
+        return f"{self.source} has no column {name!r}. {nearest(name, self.names)}"
 
     def match(self, pattern: str) -> list[str]:
         """The column of this name, or else the columns that fit it as a pattern."""

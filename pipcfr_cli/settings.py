@@ -63,6 +63,10 @@ CATALOGUE: dict[Method, Entry] = {
 }
 
 
+def flag_of(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
 def check_installed(method: Method) -> None:
     extra = CATALOGUE[method].extra
     if extra and (missing := [package for package in EXTRAS[extra] if not find_spec(package)]):
@@ -93,7 +97,7 @@ class Settings(BaseModel):
             if name not in CATALOGUE[self.method].takes:
                 takers = ", ".join(method for method, entry in CATALOGUE.items() if name in entry.takes)
                 raise InputError(
-                    f"--{name.replace('_', '-')} does not apply to the method {self.method}. "
+                    f"{flag_of(name)} does not apply to the method {self.method}. "
                     f"Leave it out, or choose one of: {takers}."
                 )
         if self.ipm and self.teacher and "ipm" not in CATALOGUE[self.teacher].takes:

@@ -108,6 +108,12 @@ def test_a_bad_call_is_refused_and_changes_nothing(pipcfr, tmp_path, command, me
     assert contents(tmp_path) == before
 
 
+def test_a_size_of_training_that_the_method_lacks_is_passed_over_with_a_warning(pipcfr):
+    pl.read_csv("train.csv")[:300].write_csv("train.csv")
+    assert "--members does not apply to pipcfr" in pipcfr(*TRAIN.split(), "--members", 2).stderr
+    assert "members" not in pipcfr("inspect", "--json").stdout.split('"roles"')[0]
+
+
 def test_a_treatment_with_one_value_is_refused(pipcfr):
     pl.read_csv("train.csv").filter(offer="no offer").write_csv("train.csv")
     assert re.search("'offer'.*'no offer'", pipcfr(*TRAIN.split(), status=2).stderr)

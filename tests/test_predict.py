@@ -83,6 +83,11 @@ def test_a_missing_column_is_named_with_the_nearest(new, sample_model):
         predict(new.rename({"region": "regoin"}), sample_model)
 
 
+def test_the_wrong_table_gets_one_line(expected, sample_model):
+    with pytest.raises(InputError, match=r"^[^\n]*no column 'age', 'days_since_order'.*Its columns are 'customer'"):
+        predict(expected, sample_model)
+
+
 def test_odd_cells_get_finite_predictions_and_a_caution(new, sample_model):
     odd = new.head(5).with_columns(
         region=pl.Series(["Mars", "Moon", "North", "North", "North"]),

@@ -16,7 +16,7 @@ from pipcfr_cli.encoding import Study, encode_rows
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.evaluation.result import Evaluation
 from pipcfr_cli.progress import Progress, silent
-from pipcfr_cli.settings import Settings, check_installed
+from pipcfr_cli.settings import Settings, check_installed, flag_of
 from pipcfr_cli.tables import Table, check_format
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def make_settings(**given: Any) -> Settings:
         settings = Settings(**given)
     except ValidationError as error:
         problem = error.errors()[0]
-        flag = "--" + str(problem["loc"][0]).replace("_", "-")
+        flag = flag_of(str(problem["loc"][0]))
         raise InputError(f"{flag} cannot be {problem['input']!r}. {problem['msg']}.") from None
     check_installed(settings.method)
     return settings

@@ -12,7 +12,7 @@ from pipcfr_cli.model import Location, Model
 from pipcfr_cli.predictions import Layout
 from pipcfr_cli.progress import Progress, silent
 from pipcfr_cli.roles import RolesLike, load_roles
-from pipcfr_cli.settings import CATALOGUE, FOLDS, Settings
+from pipcfr_cli.settings import CATALOGUE, FOLDS, NETWORK, Settings, flag_of
 from pipcfr_cli.tables import CsvOptions, Source, open_table
 
 
@@ -34,7 +34,8 @@ def train(
 
     `settings` are those of `Settings`, such as `method` and `seed`. The checkpoint is kept beside `out`.
     """
-    chosen = _settings(settings, scores is not None)
+    idle = _idle(settings)
+    chosen = _settings(settings | dict.fromkeys(idle), scores is not None)
     outputs = Outputs(*(None if path is None else Path(path) for path in (out, report, scores)))
     if resume and not outputs.checkpoint:
         raise InputError("Only a run that saves its model to a file can be resumed. Give it `out`.")
@@ -44,11 +45,18 @@ def train(
         outputs.check([*table.paths, *paths_among(roles)])
     with files.scratch(scratch, 0):  # so that a wrong folder is refused before the table is read
         study = survey(table, named, progress)
+    study.warnings.extend(f"{flag_of(name)} does not apply to {chosen.method}, and was not used." for name in idle)
     Layout(study.arms).check([study.roles.id] if study.roles.id else [])
 
     from pipcfr_cli.api.fitting import run
 
     return run(table, study, chosen, outputs, resume, device, scratch, progress)
+
+
+def _idle(given: dict[str, Any]) -> list[str]:
+    """Sizes of training that the method has no use for. They pass, so that one command can serve every method."""
+    entry = CATALOGUE.get(given.get("method", Settings().method))
+    return [name for name in NETWORK if entry and name not in entry.takes and given.get(name) is not None]
 
 
 def _settings(given: dict[str, Any], with_scores: bool) -> Settings:

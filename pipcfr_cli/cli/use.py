@@ -9,6 +9,7 @@ from pipcfr_cli.cli import options
 from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.names import listing
+from pipcfr_cli.settings import flag_of
 
 
 def predict(
@@ -119,7 +120,7 @@ def inspect(
         print_json(about | {"summary": card.summary.to_json()})
         return
     say(f"{model}: format {FORMAT.version}, written by pipcfr {card.version}", "bold")
-    say("  " + " ".join(f"--{name.replace('_', '-')} {value}" for name, value in settings.items()))
+    say("  " + " ".join(f"{flag_of(name)} {value}" for name, value in settings.items()))
     for role, columns in roles.items():
         if columns:
             say(f"  {role}: {listing(columns, most=30) if isinstance(columns, list) else repr(columns)}")
