@@ -8,7 +8,7 @@ import pytest
 
 from pipcfr_cli import InputError, Policy, evaluate, predict, train
 
-pytestmark = pytest.mark.filterwarnings("ignore:Caution", "ignore:There are")
+pytestmark = pytest.mark.filterwarnings("ignore:Caution", "ignore:There are", "ignore:Training's verdict")
 
 SEEDS = range(24)
 

@@ -161,7 +161,7 @@ def test_repeated_rows_in_a_cluster_add_no_certainty():
 
 def test_few_clusters_are_pointed_out():
     result = world().with_columns(store=np.arange(3000) % 6).judge(roles={"cluster": "store"})
-    assert warned(result, "only 6 clusters")
+    assert warned(result, "has 6 clusters")
 
 
 def test_weights_decide_whose_average_it_is():

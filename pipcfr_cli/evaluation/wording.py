@@ -129,7 +129,7 @@ def _about_variation(arm: Arm, error_saved: Interval, fifths: list[Group]) -> li
     if arm.verdict == "varies" and arm.drivers:
         sentences.append(f"The effect changes most with: {', '.join(driver.column for driver in arm.drivers)}.")
     saved = gap(error_saved, "lower", "higher")
-    return [*sentences, f"Its mean squared error is {saved} than that of one effect for all."]
+    return [*sentences, f"The model's mean squared error is {saved} than that of one effect for all."]
 
 
 def _about_errors(result: Evaluation, arm: Arm) -> list[str]:
