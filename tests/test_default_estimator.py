@@ -182,3 +182,10 @@ def test_known_chances_remove_confounding_that_x_does_not_show():
     t = rng.binomial(1, chance)
     data = table(x, t, x[:, :0], 5 * chance + t + rng.normal(size=len(t)), chance=chance)
     assert pehe(effects(data, WITHOUT_S | {"propensity": "chance"}), 1) < 0.2
+
+
+def test_an_exponential_is_not_followed_far_past_the_rows_seen():
+    rng, x, t, _ = basics(14)
+    data = table(x, t, x[:, :0], np.exp(0.6 * x.sum(1)) * (1 + t) + 0.1 * rng.normal(size=len(t)))
+    extreme = pl.DataFrame({f"x{j}": [3.0] for j in range(5)})
+    assert pipcfr.predict(extreme, pipcfr.train(data, WITHOUT_S))["y1"][0] < 2.5 * data["y"].max()

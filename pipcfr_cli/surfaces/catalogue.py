@@ -46,8 +46,7 @@ def lines(sample: Tensor) -> list[Shape]:
 
 
 def catalogue(line: Shape, sample: Tensor) -> Catalogue:
-    ordered = torch.from_numpy(sample.numpy().copy())
-    ordered.numpy().sort()
+    ordered = sample.sort().values
     edges = ordered[torch.arange(1, BINS) * len(ordered) // BINS]
     if ordered[0] == edges[-1]:  # a rare flag still gets a bin of its own
         edges[-1] = (ordered[0] + ordered[-1]) / 2
@@ -63,10 +62,13 @@ def catalogue(line: Shape, sample: Tensor) -> Catalogue:
     spread = ((table - mean[:, None]).square() @ share).sqrt()
     table = (table - mean[:, None]) / spread[:, None].clamp_min(1e-6)
     likeness = ((table * share) @ table.T).abs().tril(-1).amax(1)
+    # A column with few values gives many shapes that are the same.
     distinct = (likeness < 0.9995) & (spread > 1e-5)
     distinct[0] = True
     numbers = torch.cat([limits, mean[:, None], spread[:, None]], 1)[distinct].tolist()
     shapes = [line, *(Shape(line.column, *row) for row in numbers[1:])]
+
+    # Lines, ramps, steps and Vs are equally likely as kinds, however many of each there are.
     step = (BOUNDS[:, 1] == BOUNDS[:, 0] + 1) & (BOUNDS[:, 1] < BINS)
     kind = torch.where(BOUNDS[:, 2] != BOUNDS[:, 0], 3, torch.where(step, 2, 1))[distinct]
     kind[0] = 0

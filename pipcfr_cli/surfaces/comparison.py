@@ -20,7 +20,8 @@ class Comparison:
 
     @property
     def worthwhile(self) -> bool:
-        return self.slope > 0.25 and self.chi_square > 16
+        """The larger the share, the less proof it needs."""
+        return self.slope > 0.25 and self.slope * self.chi_square > 4
 
     @property
     def log_odds(self) -> float:

@@ -19,7 +19,7 @@ Signal = Joint | Surface
 
 
 def signal_values(signal: Signal, inputs: Inputs) -> Tensor:
-    """[arms, rows]: the average over the arms, then each effect. A surface gives them with and without its link."""
+    """[arms, rows]: the arms' average, then each effect. A surface gives this twice: with its link and without."""
     if isinstance(signal, Joint):
         return signal(inputs)
     means = torch.stack([signal.means(inputs), signal.unbent.means(inputs)])

@@ -12,9 +12,9 @@ from pipcfr_cli.rows import Rows, Store
 CHUNK_ROWS = {"cpu": 4096, "cuda": 32768}
 SAMPLE_ROWS = 50_000  # at least this many rows are searched; on longer tables a quarter, while it fits
 SAMPLE_CELLS = 48_000_000
-HEAD_ROWS = 8192
-AVERAGED_ROWS = 2048
 SAMPLE_ROW_COST = 128  # cells that a row takes beside its X and S
+HEAD_ROWS = 8192  # from which the shapes of columns are read
+AVERAGED_ROWS = 2048
 
 
 @dataclass(frozen=True)

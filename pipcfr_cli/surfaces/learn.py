@@ -96,7 +96,8 @@ class Learner:
         channel = torch.tensor([term.slot + self.arms * term.outside for term in draft.families], device=self.device)
         numbers = [draft.coefficients.get(term, 0.0) for term in draft.families] + draft.link.tolist()
         parameters, likelihood = torch.tensor([numbers], device=self.device), self.likelihood
-        return Surface(basis, row, channel, likelihood.codes, self.task.logistic, likelihood.level, parameters)
+        limits = torch.tensor([-torch.inf, torch.inf], device=self.device)[:, None, None].expand(2, self.arms, 1)
+        return Surface(basis, row, channel, likelihood.codes, self.task.logistic, likelihood.level, parameters, limits)
 
     def step(self, draft: Draft) -> Draft:
         surface = self.surface(draft)
@@ -164,6 +165,7 @@ class Learner:
         folds = self.posterior(draft, sums, start, iterations=6, folds=True)
 
         surface = self.moved(surface, torch.cat([posterior.mean, folds.mean]), draft.noise)
+        surface = surface.limited(likelihood.seen(surface))
         surface = with_uncertainty(surface, posterior.covariance[0], sums, draft.noise, stream)
         chi_square = surface.parameters.square().amax(0).cpu() * sums.precision.sum(0).diagonal() / draft.noise
         return surface.only((chi_square[: len(draft.families)] > 1e-3).to(self.device))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pipcfr_cli.encoding.encoded import CLUSTERS
 from pipcfr_cli.settings import FOLDS
@@ -136,6 +137,15 @@ class Likelihood:
         self._unevenness = (wanted * trust).clamp(-1.5, 1.5)
         self._mean_unit = max(float(spread[0] / count[0].clamp_min(1)) ** 0.5, 0.01 * self.variance**0.5)
         return leftovers
+
+    def seen(self, surface: Surface) -> Tensor:
+        """[2, arms, 1] the least and most inside sum among each arm's own rows in the sample, or 0."""
+        sides, arms = [], torch.arange(self.arms, device=self.team.device)[:, None]
+        for case in self.sample:
+            inside = surface.values(surface.basis.evaluate(case.batch.inputs)).inside[0]
+            sides += functional.pad(inside * ((arms == case.arm) & (case.weight > 0)), (0, 1)).aminmax(dim=1)
+        everywhere = torch.cat(self.team.gather(torch.stack(sides).cpu()))
+        return torch.stack(everywhere.aminmax(dim=0))[..., None].to(self.team.device)
 
     def _drivers(self, at: Values, arm: Tensor) -> Tensor:
         """[arms, rows] what the noise may depend on."""

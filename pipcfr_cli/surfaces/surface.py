@@ -12,6 +12,7 @@ from pipcfr_cli.surfaces.inputs import Inputs
 from pipcfr_cli.surfaces.terms import Basis
 
 MAX_EXPONENT = 7.0
+MARGIN = 0.5  # in the exponent
 STRAIGHT = 2.0**-20  # stands in for a bend of 0
 WOBBLE = 0.02  # of a standard deviation: small enough for the link to be straight
 
@@ -42,6 +43,7 @@ class Surface:
     logistic: bool
     level: float  # the target's mean
     parameters: Tensor  # [fits, parameters]: from all rows, then leaving out each fold
+    limits: Tensor  # [2, arms, 1] the least and most that an arm's sums may be as they enter a bent link
     low: float = 0.0  # the mean is low + span * what is fitted
     span: float = 1.0
     # The posterior's axes that most move the effects, times WOBBLE [axes, parameters]; then, for each effect, its mean
@@ -88,7 +90,8 @@ class Surface:
             shared = shared - logit(self.level)
             linked = torch.addcmul(inside, stretch, shared).sigmoid_()
         else:
-            linked = bent(inside, bend).addcmul_(bent(shared, bend), stretch)
+            held, held_shared = (u.clamp(*self.limits) for u in (inside, shared))
+            linked = bent(held, bend).addcmul_(bent(held_shared, bend), stretch)
         mean = linked.add_(outside).mul_(self.span).add_(self.low)
         return Values(mean, inside, *(part.expand_as(inside) for part in (shared, stretch, bend)))
 
@@ -119,6 +122,12 @@ class Surface:
         parameters = self.parameters.clone()
         parameters[:, len(self.row) : len(self.row) + self.arms + 1] = 0
         return replace(self, parameters=parameters)
+
+    def limited(self, seen: Tensor) -> "Surface":
+        """An exponential is not trusted far past the sums `seen` [2, arms, 1] in the rows that each arm really had."""
+        bend = self._link[0][0]
+        edges = seen + MARGIN / bend
+        return replace(self, limits=torch.where(torch.stack([bend < 0, bend > 0]), edges, self.limits))
 
     def using(self, first: int) -> "Surface":
         """Just the terms that use an input from `first` on."""
