@@ -140,7 +140,8 @@ class Likelihood:
 
     def seen(self, surface: Surface) -> Tensor:
         """[2, arms, 1] the least and most inside sum among each arm's own rows in the sample, or 0."""
-        sides, arms = [], torch.arange(self.arms, device=self.team.device)[:, None]
+        sides: list[Tensor] = []
+        arms = torch.arange(self.arms, device=self.team.device)[:, None]
         for case in self.sample:
             inside = surface.values(surface.basis.evaluate(case.batch.inputs)).inside[0]
             sides += functional.pad(inside * ((arms == case.arm) & (case.weight > 0)), (0, 1)).aminmax(dim=1)
