@@ -55,7 +55,7 @@ class Average:
     """One arm's average effect."""
 
     def __init__(self, arm: int, shares: np.ndarray, subgroups: Sequence[str]) -> None:
-        """`shares` are each arm's share of rows. A row's subgroup is `subgroups[extra[0]]`."""
+        """`shares` are each arm's share of rows. Each column of a row's `extra` is an index into `subgroups`."""
         self.arm, self._shares, self._labels = arm, shares, subgroups
         self._by_overlap, self._by_subgroup = Tally(2), Tally(len(subgroups))
 
@@ -63,10 +63,10 @@ class Average:
         weight, score = rows.weight, rows.weight * rows.score(self.arm)
         poor = poorly_compared(rows, self.arm, self._shares)
         self._by_overlap.add(rows.cluster, poor, weight=weight, score=score, control=weight * rows.robust[:, 0])
-        if self._labels:
+        for subgroup in rows.extra.T if self._labels else ():
             self._by_subgroup.add(
                 rows.cluster,
-                rows.extra[:, 0].astype(int),
+                subgroup.astype(int),
                 weight=weight,
                 score=score,
                 rows=np.ones_like(weight),
