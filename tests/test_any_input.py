@@ -63,7 +63,7 @@ def accepted(source, roles=ROLES, new=None):
     except InputError:
         return False
     assert all(np.isfinite(array.astype(np.float16)).all() for array in arrays)
-    assert all(saved.x.describe(index, 0.3) for index in range(saved.x.width))
+    assert all(column.describe(0.3) for column in saved.x.columns if column.kind != "label")
     return True
 
 

@@ -39,6 +39,23 @@ def test_the_main_job(pipcfr):
     assert card["roles"]["T"] == "offer" and card["settings"] == {"method": "pipcfr", "seed": 0}
 
 
+def test_by_may_be_repeated(pipcfr):
+    def subgroups(*columns):
+        words = [word for column in columns for word in ("--by", column)]
+        return json.loads(pipcfr("evaluate", "test.csv", "--json", *words).stdout)["arms"]["coupon"]["subgroups"]
+
+    apart = [group | {"label": f"{name}: {group['label']}"} for name in ("region", "age") for group in subgroups(name)]
+    assert subgroups("region", "age") == apart and len(apart) > 5
+
+
+def test_twenty_five_arms_are_trained(pipcfr):
+    table = pl.read_csv("train.csv").with_columns(offer=pl.int_range(4000) % 25)
+    table.select("offer", "age", y=pl.col("offer") + pl.col("age") % 3).write_csv("many.csv")
+    Path("many.yaml").write_text("X: [age]\nT: offer\nY: y")
+    arms = json.loads(pipcfr("train", "many.csv", "--schema", "many.yaml", "--json").stdout)["arms"]
+    assert [arm["ate"]["estimate"] for arm in arms.values()] == pytest.approx(range(1, 25), abs=0.5)
+
+
 def test_the_model_file_holds_nothing_of_s_and_no_rows(sample_model):
     from pipcfr_cli import load
 

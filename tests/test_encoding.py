@@ -1,3 +1,4 @@
+import calendar
 import datetime as dt
 
 import numpy as np
@@ -63,7 +64,10 @@ def test_columns_become_the_expected_features(frame):
     study = studied(frame)
     x = dict(zip((feature.name for feature in study.x.features), encoded(frame, study).x.T, strict=True))
     assert list(x) == [
-        *("age", "age is empty", "children", "joined", "member = 1", "rate"),
+        *("age", "age is empty", "children", "joined"),
+        *(f"joined is a {day}" for day in calendar.day_name),
+        *(f"joined is in {month}" for month in calendar.month_name[1:]),
+        *("member = 1", "rate"),
         *("region = East", "region = North", "region = South", "zip = 1", "zip = 2", "zip = 30"),
     ]
     age = frame["age"].to_numpy()
@@ -71,9 +75,77 @@ def test_columns_become_the_expected_features(frame):
     np.testing.assert_array_equal(x["age is empty"], np.isnan(age))
     np.testing.assert_array_equal(x["member = 1"], frame["member"])
     np.testing.assert_array_equal(x["region = North"], frame["region"] == "North")
-    np.testing.assert_allclose(study.x.restore(2, x["children"]), frame["children"], atol=1e-5)
-    assert study.x.describe(3, x["joined"][0]) == str(frame["joined"][0])
-    assert study.x.describe(2, x["children"][0]) == str(frame["children"][0])
+    np.testing.assert_array_equal(x["joined is a Sunday"], frame["joined"].dt.weekday() == 7)
+    np.testing.assert_array_equal(x["joined is in March"], frame["joined"].dt.month() == 3)
+    for column in study.x.columns[1:3]:
+        assert column.describe(float(x[column.name][0])) == str(frame[column.name][0])
+
+
+def moments(days):
+    return pl.Series(np.datetime64("2021-01-04", "ms") + (86_400_000 * days).astype(int))
+
+
+@pytest.mark.parametrize(
+    ("days", "parts"),
+    [
+        (np.arange(ROWS) % 365, ["weekday"]),
+        (np.arange(ROWS) % 10, []),
+        (np.arange(ROWS) % 52 * 7, []),
+        (np.arange(ROWS) % 4 * 200, []),
+        (np.arange(ROWS) % 150 * 7, ["month"]),
+        (np.arange(ROWS) / ROWS, ["clock"]),
+        (np.arange(ROWS) * 1.87, ["weekday", "month", "clock"]),
+    ],
+)
+def test_a_date_has_as_much_calendar_as_the_rows_show(frame, days, parts):
+    study, x = alone(frame, moments(days).scatter(0, None))
+    assert [part.kind for part in study.x.columns[0].derived] == parts
+    assert np.corrcoef(x[1:, 0], days[1:])[0, 1] > 0.999 and not x[0, 2:].any()
+    assert {feature.source for feature in study.x.features} == {"a"}
+    waves = [at for at, feature in enumerate(study.x.features) if "time of day" in feature.name]
+    evening = np.cos(2 * np.pi * (days[1:] - 0.8))
+    assert not waves or np.linalg.lstsq(x[1:, waves], evening - evening.mean())[1] < 0.01
+
+
+@pytest.mark.parametrize("form", [moments, lambda days: 1.6e9 + 86_400 * days], ids=["timestamps", "seconds"])
+def test_the_gap_between_two_close_moments_survives_half_precision(frame, form):
+    rng = np.random.default_rng(0)
+    start, wait = rng.uniform(0, 1500, ROWS), rng.uniform(0.5, 1.5, ROWS) / 24
+    source = frame.with_columns(sent=form(start), seen=form(start + wait), other=form(rng.permutation(start)))
+    study = studied(source, X=["sent", "seen", "other"], categorical=[])
+    (gap,) = [at for at, feature in enumerate(study.x.features) if " less " in feature.name]
+    assert study.x.features[gap].name == "seen less sent"
+    assert np.corrcoef(encoded(source, study).x[:, gap].astype(np.float16), wait)[0, 1] > 0.999
+
+
+def test_labels_that_differ_only_in_a_last_zero_are_never_merged(frame):
+    versions = frame.with_columns(v=pl.Series(["1.0", "1.1", "1.10"] * (ROWS // 3)))
+    for given in ({"T": "v", "control": "1.0"}, {"X": ["v"], "categorical": ["v"]}):
+        with pytest.raises(InputError, match=r"'1\.1', '1\.10', which may be one label or two"):
+            studied(versions, **given)
+    assert studied(versions.with_columns(v="v" + pl.col("v")), T="v", control="v1.0").arms == ["v1.0", "v1.1", "v1.10"]
+
+
+@pytest.mark.parametrize("trained", [("N", "Y"), ("f", "t"), (False, True), ("no", "yes")])
+@pytest.mark.parametrize("new", [("N", "Y"), ("F", "T"), (False, True), (0, 1)])
+def test_every_spelling_of_no_and_yes_scores_alike(frame, trained, new):
+    def spelt(words):
+        return frame.with_columns(pl.col("member", "t").cast(int).replace_strict(dict(enumerate(words))))
+
+    study = studied(spelt(trained), X=["member"], categorical=[])
+    rows = encoded(spelt(new), resurvey(open_table(spelt(new)), study))
+    assert (rows.x[:, 0] == frame["member"].to_numpy()).all() and (rows.arm == frame["t"].to_numpy()).all()
+
+
+def test_a_label_with_under_five_rows_shares_a_slot_with_unseen_ones(frame):
+    study, x = alone(frame, ["Ann"] * 4 + ["b"] * 5 + ["c"] * (ROWS - 9))
+    assert [feature.name for feature in study.x.features] == ["a = b", "a = c", "a is a rare label"]
+    matrix = scored(study, pl.DataFrame({"a": ["Ann", "Zed", "b"]}))
+    assert matrix.values.tolist() == x[[0, 0, 4]].tolist() == [[0, 0, 1], [0, 0, 1], [1, 0, 0]]
+    assert [study.x.doubts[doubt] for doubt in matrix.doubt] == [
+        *["a has a label that was rare or not seen in training"] * 2,
+        "",
+    ]
 
 
 def test_a_saved_study_scores_columns_in_any_order_and_ignores_extra_ones(frame):
@@ -185,7 +257,7 @@ def test_a_stray_word_never_turns_numbers_into_labels(frame, tmp_path, row):
     source.write_csv(tmp_path / "data.csv")
     with pytest.raises(InputError, match=f"line {row + 2}: column 'children' holds 'many'.*categorical"):
         studied(tmp_path / "data.csv")
-    assert studied(tmp_path / "data.csv", categorical=["children"]).x.columns[1].labels == ["0", "1", "2", "3", "many"]
+    assert studied(tmp_path / "data.csv", categorical=["children"]).x.columns[1].labels == ["0", "1", "2", "3"]
 
 
 def test_a_long_run_of_one_word_does_not_hide_the_numbers_after_it(frame):

@@ -77,7 +77,7 @@ def stored(
 
     shape = Shape(study.x.width, study.s.width, len(study.arms))
     with files.scratch(scratch, study.rows * shape.row_bytes // team.size) as folder:
-        extra, extra_columns = (by.codes, [by.column]) if by else (None, [])
+        extra, extra_columns = (by.codes, by.columns) if by else (None, [])
         batches = encode_rows(table, study, team.rank, team.size, progress, extra, extra_columns)
         yield Store(batches, study.rows, shape, folder, team, seed)
 

@@ -1,5 +1,6 @@
 """Judge a saved model on a table: by its T and Y, by true effects, or both."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pipcfr_cli import files
@@ -12,7 +13,7 @@ from pipcfr_cli.errors import InputError
 from pipcfr_cli.evaluation.grouping import group_rows
 from pipcfr_cli.evaluation.result import Arm, Evaluation, Matching
 from pipcfr_cli.model import Location, Model, load, read_card
-from pipcfr_cli.names import Header
+from pipcfr_cli.names import Header, fold
 from pipcfr_cli.policy import Policy
 from pipcfr_cli.progress import Progress, silent
 from pipcfr_cli.tables import CsvOptions, Source, Table, open_table
@@ -29,7 +30,7 @@ def evaluate(
     *,
     truth: Source | None = None,
     matched: Matching | None = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     policy: Policy | None = None,
     report: Location | None = None,
     device: str = "auto",
@@ -40,12 +41,15 @@ def evaluate(
     """`truth` is a column of `data`, a file or a frame. Without it, `data` needs T and Y."""
     trained = read_card(model).study
     table = open_table(data, trained.roles.columns, csv)
-    table.header.require([*trained.x.sources, *([by] if by else [])])
-    if by and by in Header([trained.roles.T, *trained.roles.S, trained.roles.Y], "the roles"):
-        raise InputError(
-            f"--by {by!r} was not known before treatment, so the arms cannot be compared within its groups. "
-            "Name a column that was."
-        )
+    by = [by] if isinstance(by, str) else by or []
+    table.header.require([*trained.x.sources, *by])
+    by = list({fold(column): column for column in by}.values())
+    for column in by:
+        if column in Header([trained.roles.T, *trained.roles.S, trained.roles.Y], "the roles"):
+            raise InputError(
+                f"--by {column!r} was not known before treatment, so the arms cannot be compared within its groups. "
+                "Name a column that was."
+            )
     known = _truth(truth, table, trained, matched, csv)
     if policy:
         policy.costs(trained.arms)
@@ -75,7 +79,7 @@ def evaluate(
                 store,
                 nuisance,
                 lambda rows: predictor.estimator.predict(rows.x),
-                study,
+                study.model_copy(update={"arms": trained.arms}),  # as the model spells them
                 cross_fitted=False,
                 policy=policy,
                 by=groups,

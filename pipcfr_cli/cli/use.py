@@ -67,7 +67,7 @@ def evaluate(
         str | None, Option(metavar="FILE|COL", help="True effects: a column of DATA, or a file with tau.")
     ] = None,
     matched: options.Matched = None,
-    by: Annotated[str | None, Option(metavar="COL", help="Also give the effect in each of its groups.")] = None,
+    by: Annotated[list[str] | None, Option(metavar="COL", help="The effect in its groups; may be repeated.")] = None,
     report: options.Report = None,
     as_json: options.Json = False,
     value: options.Value = None,

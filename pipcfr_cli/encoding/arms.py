@@ -11,8 +11,9 @@ from pipcfr_cli.errors import InputError
 from pipcfr_cli.names import listing, natural, nearest
 from pipcfr_cli.roles import Roles
 from pipcfr_cli.tables import Batch, label_key
+from pipcfr_cli.tables.cells import flag_synonyms
 
-MAX_ARMS = 20
+MAX_ARMS = 100
 MIN_ARM_ROWS = 3  # with an outcome
 SUM_TOLERANCE = 0.02  # for chances rounded as in 0.33
 EVIDENT_CONTROLS = [
@@ -51,7 +52,7 @@ class Arms:
     @property
     def sizes(self) -> dict[str, tuple[int, int]]:
         """For each arm's label, its rows, and how many of them have no outcome."""
-        counts, texts = by_label(self._spellings)
+        counts, texts = by_label(self._spellings, self._roles.T)
         return {texts[key]: (counts[key], counts[key] - self._observed[key]) for key in sorted(counts, key=natural)}
 
     def problems(self) -> list[str]:
@@ -79,13 +80,15 @@ class Arms:
         return [control, *(label for label in labels if label != control)]
 
     def same_as(self, trained: list[str]) -> list[str]:
-        """The labels of a saved model, if this table has just those arms."""
-        if self._first.keys() != set(map(label_key, trained)):
+        """This table's labels for the arms of a saved model, if it has just those. Y and N may be 1 and 0 here."""
+        own = {label_key(label): label for label in self.sizes}
+        own |= {other: own[key] for other, key in flag_synonyms(own).items()}
+        if len(self._first) != len(trained) or not own.keys() >= set(map(label_key, trained)):
             raise InputError(
                 f"{self._source}: the arms of {self._roles.T!r} are {listing(self.sizes, MAX_ARMS)}, and the model's "
                 f"are {listing(trained, MAX_ARMS)}. Give a table with the model's arms."
             )
-        return trained
+        return [own[label_key(label)] for label in trained]
 
 
 def evident_control(labels: list[str]) -> str | None:

@@ -1,6 +1,7 @@
 """How one column becomes numbers, fitted from what a survey saw of it."""
 
 import math
+import re
 import zlib
 from collections import Counter
 from dataclasses import dataclass
@@ -10,14 +11,15 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from pipcfr_cli.encoding.derived import Derived, Season
 from pipcfr_cli.encoding.kinds import COMMON_LABELS
-from pipcfr_cli.names import natural
+from pipcfr_cli.errors import InputError
+from pipcfr_cli.names import listing, natural
 from pipcfr_cli.tables import label_key
-from pipcfr_cli.tables.cells import FLAG_LETTERS, FLAGS
+from pipcfr_cli.tables.cells import FLAGS, flag_synonyms
 
 HUGE = 1e150  # sums and differences of anything smaller stay finite
-FEW_LABELS = 20  # up to here every label gets an indicator
-RARE_BELOW = 5  # rows, where there are more
+FEWEST_ROWS = 5  # a model keeps nothing of a label, or of a column, that fewer rows have
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Feature:
 
 
 class NumberColumn(BaseModel):
-    """Encoded as (value - centre) / scale within [low, high], and an indicator if training had empty cells."""
+    """Encoded as (value - centre) / scale within [low, high]; then any indicator of empty cells; then `derived`."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -43,12 +45,16 @@ class NumberColumn(BaseModel):
     high: float = 1e-6
     fill: float = 0.0  # what an empty cell becomes
     gaps: bool
+    derived: list[Derived] = []
 
     @classmethod
-    def fit(cls, name: str, is_date: bool, sample: np.ndarray, least: float, most: float, gaps: bool) -> Self:
-        """`least` and `most` are the finite extremes of all rows."""
-        if least > most:
-            return cls(name=name, kind="date" if is_date else "number", values="none", gaps=False)
+    def fit(
+        cls, name: str, is_date: bool, sample: np.ndarray, least: float, most: float, filled: int, gaps: bool
+    ) -> Self:
+        """`least` and `most` are the finite extremes of all rows, of which `filled` are not empty."""
+        unused = cls(name=name, kind="date" if is_date else "number", values="none", gaps=False)
+        if filled < FEWEST_ROWS or least > most or (least == most and not gaps):
+            return unused
         least, most = np.clip([least, most], -HUGE, HUGE).tolist()
         kind = "date" if is_date else "flag" if {least, most} <= {0, 1} else "number"
         common: dict = {"name": name, "kind": kind, "gaps": gaps}
@@ -57,17 +63,32 @@ class NumberColumn(BaseModel):
         sample = sample[np.isfinite(sample)].clip(least, most)
         sample = np.sort(np.append(sample, [extreme for extreme in (least, most) if extreme not in sample]))
         if ((sample == least) | (sample == most)).all():
+            rarer = min(np.count_nonzero(sample == value) for value in (least, most)) * filled / len(sample)
+            if rarer < FEWEST_ROWS and kind != "flag":
+                return unused
             fill = 0 if gaps else np.mean(sample == most)
             return cls(**common, values="two", centre=least, scale=most - least, low=-0.5, high=1.5, fill=fill)
         low, high = _usual_range(sample)
         units = ((sample.clip(low - (high - low) / 2, high + (high - low) / 2)) - low) / (high - low)
         mean, spread = units.mean(), units.std()
         centre, scale = low + mean * (high - low), max(spread * (high - low), math.ulp(0))
-        limits = {"low": (-0.5 - mean) / spread, "high": (1.5 - mean) / spread}
+        # Rounded outwards, or the least and the greatest cell could be worked out from them.
+        limits = {
+            "low": math.floor(10 * (-0.5 - mean) / spread) / 10,
+            "high": math.ceil(10 * (1.5 - mean) / spread) / 10,
+        }
         return cls(**common, **limits, values="many", centre=centre, scale=scale)
 
     @property
     def features(self) -> list[Feature]:
+        return self.own_features + [
+            Feature(self.name, name, "indicator" if isinstance(part, Season) else "number")
+            for part in self.derived
+            for name in part.names(self.name)
+        ]
+
+    @property
+    def own_features(self) -> list[Feature]:
         features = []
         if self.values == "two":
             features.append(Feature(self.name, f"{self.name} = {self.describe(1)}", "indicator"))
@@ -101,32 +122,39 @@ class LabelColumn(BaseModel):
     name: str
     kind: Literal["label"] = "label"
     labels: list[str]
-    rare: list[int]  # checksums, which tell a rare label from an unseen one without keeping its text
+    rare: list[int]  # checksums of the labels that have no indicator of their own, but enough rows to be kept
+    scarce: bool = False  # whether some had too few rows; the rare slot then takes every label that is not known
     gaps: bool
     shares: list[float]  # of rows, by slot; a cell that has no slot is encoded as these
 
     @classmethod
     def fit(cls, name: str, spellings: Counter[str]) -> Self:
-        counts, texts = by_label(spellings)
+        counts, texts = by_label(spellings, name)
         empty = counts.pop("", 0)
-        ranked = sorted(counts, key=lambda key: (-counts[key], key))[:COMMON_LABELS]
-        common = sorted((key for key in ranked if len(counts) <= FEW_LABELS or counts[key] >= RARE_BELOW), key=natural)
-        rare = counts.keys() - common
-        sizes = [*(counts[key] for key in common), sum(counts[key] for key in rare), empty]
+        kept = sorted((key for key in counts if counts[key] >= FEWEST_ROWS), key=lambda key: (-counts[key], key))
+        common = sorted(kept[:COMMON_LABELS], key=natural)
+        sizes = [*(counts[key] for key in common), counts.total() - sum(counts[key] for key in common), empty]
+        if np.count_nonzero(sizes) < 2:
+            return cls(name=name, labels=[], rare=[], gaps=False, shares=[])
         return cls(
             name=name,
             labels=[texts[key] for key in common],
-            rare=sorted(map(checksum, rare)),
+            rare=sorted(map(checksum, kept[COMMON_LABELS:])),
+            scarce=len(kept) < len(counts),
             gaps=empty > 0,
             shares=[size / sum(sizes) for size in sizes if size],
         )
 
     @property
     def features(self) -> list[Feature]:
-        slots = (
-            [f"= {label}" for label in self.labels] + ["is a rare label"] * bool(self.rare) + ["is empty"] * self.gaps
-        )
+        pooled = ["is a rare label"] * bool(self.rare or self.scarce)
+        slots = [f"= {label}" for label in self.labels] + pooled + ["is empty"] * self.gaps
         return [Feature(self.name, f"{self.name} {slot}", "indicator") for slot in slots[self._skipped :]]
+
+    @property
+    def novelty(self) -> str:
+        """What can be said of a label that the model does not know."""
+        return "a label that was rare or not seen in training" if self.scarce else "a label not seen in training"
 
     @property
     def _skipped(self) -> int:
@@ -135,30 +163,38 @@ class LabelColumn(BaseModel):
     @cached_property
     def patterns(self) -> np.ndarray:
         """[features, slots + 2]: the encoding of each slot, then of an unseen label and of an unexpected gap."""
-        return np.column_stack([np.eye(len(self.shares)), self.shares, self.shares])[self._skipped :].astype(np.float32)
+        slots = np.eye(len(self.shares))
+        unseen = slots[len(self.labels)] if self.scarce else self.shares
+        return np.column_stack([slots, unseen, self.shares])[self._skipped :].astype(np.float32)
 
     @cached_property
     def _slots(self) -> dict[str | int, int]:
         common = {label_key(label): slot for slot, label in enumerate(self.labels)}
-        letters = {letter: common[flag] for letter, flag in FLAG_LETTERS.items() if common.keys() == {"0", "1"}}
+        synonyms = {other: common[key] for other, key in flag_synonyms(common).items()}
         empty = len(self.shares) - 1 if self.gaps else len(self.shares) + 1
-        return dict([*letters.items(), *common.items(), *((code, len(common)) for code in self.rare), ("", empty)])
+        return dict([*synonyms.items(), *common.items(), *((code, len(common)) for code in self.rare), ("", empty)])
 
     def slot(self, key: str) -> int:
         slots = self._slots
         return slots[key] if key in slots else slots.get(checksum(key), len(self.shares))
 
     def unseen(self, spellings: Counter[str]) -> int:
-        return sum(count for text, count in spellings.items() if self.slot(label_key(text)) == len(self.shares))
+        novel = (count for text, count in spellings.items() if self.slot(label_key(text)) == len(self.shares))
+        return sum(novel) if self.shares else 0
 
 
-def by_label(spellings: Counter[str]) -> tuple[Counter[str], dict[str, str]]:
+def by_label(spellings: Counter[str], column: str) -> tuple[Counter[str], dict[str, str]]:
     """For each label's key, its number of rows and its most usual spelling."""
     counts: Counter[str] = Counter()
     texts: dict[str, str] = {}
     for text, count in sorted(spellings.items(), key=lambda item: (-item[1], item[0])):
         key = label_key(text)
         counts[key] += count
+        if key in texts and re.fullmatch(r"-?\d+\.\d+", key) and len(text.strip()) != len(texts[key]):
+            raise InputError(
+                f"Column {column!r} holds {listing([texts[key], text])}, which may be one label or two. "
+                "If one, spell it one way. If two, put a letter before each, as in v1.1 and v1.10."
+            )
         texts.setdefault(
             key, key if key.lstrip("-").isdecimal() and text.strip().lower() not in FLAGS else text.strip()
         )

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from pipcfr_cli.encoding.columns import Feature, LabelColumn, NumberColumn
+from pipcfr_cli.encoding.derived import Gap
 from pipcfr_cli.encoding.kinds import Kind, number_blocks
 from pipcfr_cli.tables import Batch
 
@@ -59,36 +60,34 @@ class Encoder(BaseModel):
         """Why a row may be unlike those of training: nothing, then two reasons for each column."""
         doubts = [""]
         for column in self.columns:
-            novel = (
-                "has a label not seen in training" if column.kind == "label" else "is far outside its training range"
-            )
+            novel = f"has {column.novelty}" if column.kind == "label" else "is far outside its training range"
             doubts += [f"{column.name} {novel}", f"{column.name} is empty, as it never was in training"]
         return doubts
-
-    def restore(self, index: int, encoded: np.ndarray) -> np.ndarray:
-        """A feature's values in the user's unit, with dates as days since 1970. Indicators stay 0 or 1."""
-        column = self._scaled(index)
-        return column.centre + column.scale * np.asarray(encoded, np.float64) if column else encoded
-
-    def describe(self, index: int, encoded: float) -> str:
-        """One value of a feature in words: a number or a date, or for an indicator yes or no."""
-        column = self._scaled(index)
-        return column.describe(float(encoded)) if column else "yes" if encoded > 0.5 else "no"
 
     def encode(self, batch: Batch) -> Matrix:
         batch.refuse_totals()
         out = np.empty((self.width, len(batch)), np.float32)
         matrix = Matrix(out.T, np.zeros(len(batch), np.int32), np.zeros(len(self.doubts), np.int64))
         with np.errstate(all="ignore"):  # whatever overflows is clipped
-            for chosen, block in number_blocks(batch, self._number_kinds) if len(batch) else ():
-                self._encode_numbers(self._numbers[chosen], block, matrix)
+            if len(batch):
+                self._encode_all_numbers(batch, matrix)
         for place, column in enumerate(self.columns):
-            if isinstance(column, LabelColumn):
+            if isinstance(column, LabelColumn) and column.shares:
                 slots = batch.labels(column.name).lookup(column.slot)
                 column.patterns.take(slots, axis=1, out=out[self.slices[column.name]], mode="clip")
                 for reason in (0, 1):
                     matrix.cast_doubt(1 + 2 * place + reason, slots == len(column.shares) + reason)
         return matrix
+
+    def _encode_all_numbers(self, batch: Batch, matrix: Matrix) -> None:
+        names, needed = list(self._number_kinds), self._needed_raw
+        raw: dict[str, np.ndarray] = {}
+        for chosen, block in number_blocks(batch, self._number_kinds):
+            raw |= {names[at]: block[row].astype(float) for row, at in enumerate(chosen) if names[at] in needed}
+            self._encode_numbers(self._numbers[chosen], block, matrix)
+        for column in self._deriving:
+            derived = np.concatenate([part.encode(raw[column.name], raw) for part in column.derived])
+            matrix.values.T[self.slices[column.name]][-len(derived) :] = derived
 
     def _encode_numbers(self, plan: np.ndarray, block: np.ndarray, matrix: Matrix) -> None:
         out = matrix.values.T
@@ -120,7 +119,11 @@ class Encoder(BaseModel):
                 records.append((c.centre, c.scale, c.low, c.high, c.fill, c.gaps, c.values != "one", *where))
         return np.array(records, PLAN)
 
-    def _scaled(self, index: int) -> NumberColumn | None:
-        feature = self.features[index]
-        column = self.columns[self.sources.index(feature.source)]
-        return column if isinstance(column, NumberColumn) and feature.kind != "indicator" else None
+    @cached_property
+    def _deriving(self) -> list[NumberColumn]:
+        return [column for column in self.columns if isinstance(column, NumberColumn) and column.derived]
+
+    @cached_property
+    def _needed_raw(self) -> set[str]:
+        others = (part.other for column in self._deriving for part in column.derived if isinstance(part, Gap))
+        return {*others, *(column.name for column in self._deriving)}

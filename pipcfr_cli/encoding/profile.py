@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipcfr_cli.encoding.columns import LabelColumn, NumberColumn, checksum
+from pipcfr_cli.encoding.derived import Gap, calendar_of, close_pairs
 from pipcfr_cli.encoding.encoded import scramble
 from pipcfr_cli.encoding.encoder import Encoder
 from pipcfr_cli.encoding.kinds import Kind, number_blocks
@@ -42,6 +43,7 @@ class Profile:
         self._factors = np.array([_factor(name) for name in self._numbers], np.uint32)
         count = len(self._numbers)
         self._least, self._most, self._empty = np.full(count, np.inf), np.full(count, -np.inf), np.zeros(count, int)
+        self._rows = 0
         self._room = int(np.clip(SAMPLE_CELLS // max(count, 1), *SAMPLE_ROWS))
         self._sample, self._tickets, self._bar = np.empty((count, self._room)), np.empty(0, np.int64), 2**63 - 1
 
@@ -67,6 +69,7 @@ class Profile:
 
     def add(self, measures: Measures) -> None:
         self._least, self._most = np.minimum(self._least, measures.least), np.maximum(self._most, measures.most)
+        self._rows += len(measures.hashes)
         self._empty += measures.empty
         self._keep(measures.sample, measures.tickets)
         for name, spellings in measures.spellings.items():
@@ -93,15 +96,26 @@ class Profile:
             counts[name] = sum(count for text, count in spellings.items() if not label_key(text))
         return {name: counts[name] for name in self.kinds}
 
-    def encoder(self) -> Encoder:
-        fitted: dict[str, NumberColumn | LabelColumn] = {}
-        sample = self._sample[:, : len(self._tickets)]
-        for at, (name, kind) in enumerate(self._numbers.items()):
-            gaps = bool(self._empty[at])
-            fitted[name] = NumberColumn.fit(name, kind == "date", sample[at], self._least[at], self._most[at], gaps)
+    def encoder(self, with_calendar: bool = False) -> Encoder:
+        fitted: dict[str, NumberColumn | LabelColumn] = {c.name: c for c in self._number_columns(with_calendar)}
         for name, spellings in self.spellings.items():
             fitted[name] = LabelColumn.fit(name, spellings)
         return Encoder(columns=[fitted[name] for name in self.kinds])
+
+    def _number_columns(self, with_calendar: bool) -> list[NumberColumn]:
+        sample, columns = self._sample[:, : len(self._tickets)], []
+        for at, (name, kind) in enumerate(self._numbers.items()):
+            extent = (self._least[at], self._most[at], self._rows - self._empty[at], bool(self._empty[at]))
+            columns.append(NumberColumn.fit(name, kind == "date", sample[at], *extent))
+        varied = [at for at, column in enumerate(columns) if column.values == "many"]
+        for at in varied:
+            if with_calendar and columns[at].kind == "date":
+                columns[at].derived.extend(calendar_of(sample[at]))
+        with np.errstate(all="ignore"):  # infinities and overflows count as empty
+            for at, other in close_pairs(sample, sorted(varied, key=lambda at: (columns[at].kind, columns[at].centre))):
+                if gap := Gap.fit(columns[other].name, sample[at] - sample[other]):
+                    columns[at].derived.append(gap)
+        return columns
 
 
 def bits(values: np.ndarray) -> np.ndarray:

@@ -171,7 +171,9 @@ class _Survey:
             return None
         roles, tally, trained = self.roles, self.tally, self.trained
         arms = self.arms.same_as(trained.arms) if trained else self.arms.in_order()
-        chances = known_chances(roles, arms, (tally.chance_sum.least, tally.chance_sum.most))
+        chances = known_chances(
+            roles, trained.arms if trained else arms, (tally.chance_sum.least, tally.chance_sum.most)
+        )
         if self.problems:
             return None
         sizes = {label_key(label): size for label, size in self.arms.sizes.items()}
@@ -183,7 +185,7 @@ class _Survey:
             warnings.append(f"{doubt} " + ("Check `propensity`." if chances else "Chances are estimated instead."))
         if trained and not any(arm_missing):  # S serves only to correct for missing outcomes
             roles = roles.model_copy(update={"S": []})
-        x, s = trained.x if trained else self.x.encoder(), self.s.encoder() if roles.S else Encoder()
+        x, s = trained.x if trained else self.x.encoder(with_calendar=True), self.s.encoder() if roles.S else Encoder()
         if x.width + s.width > MAX_WIDTH:
             raise InputError(
                 f"X and S encode to over {MAX_WIDTH:,} columns, which is the limit. Use fewer with labels."
@@ -204,7 +206,7 @@ class _Survey:
             clusters=len(tally.cluster_hashes) if roles.cluster else None,
             cluster_hashes=tally.cluster_hashes.tobytes(),
             content=_digest(self.content % 2**64),
-            fingerprint=_digest((self.everything % 2**64, arms, chances, self.x.kinds, self.s.kinds)),
+            fingerprint=_digest((self.everything % 2**64, arms, chances, self.x.kinds, self.s.kinds, *_extras(x, s))),
             warnings=warnings,
         )
 
@@ -222,7 +224,7 @@ class _Survey:
                     f"{self.table.name} lacks {listing(absent)}, which training used, so it is judged without."
                 )
             warnings += [
-                f"{column.name!r} has a label not seen in training in {count:,} rows."
+                f"{column.name!r} has {column.novelty} in {count:,} rows."
                 for column in self.trained.x.columns
                 if column.kind == "label" and (count := column.unseen(self.x.spellings[column.name]))
             ]
@@ -236,6 +238,12 @@ class _Survey:
             if expected and abs(rows / self.rows - expected) > 0.01 + 5 * math.sqrt(expected * (1 - expected) / units):
                 return f"Arm {arm!r} has {rows / self.rows:.1%} of the rows, but a stated chance of {expected:.1%}."
         return None
+
+
+def _extras(*encoders: Encoder) -> list[str]:
+    """The columns whose encoding goes beyond the plainest, so that a checkpoint made without that is not resumed."""
+    columns = (column for encoder in encoders for column in encoder.columns)
+    return [column.name for column in columns if (column.scarce if column.kind == "label" else column.derived)]
 
 
 def _mix(hashes: np.ndarray, numbers: np.ndarray) -> np.ndarray:

@@ -1,19 +1,19 @@
-"""The subgroups of `evaluate --by`: a column's labels, or the fifths of its numbers or dates."""
+"""The subgroups of `evaluate --by`: each column's labels, or the fifths of its numbers or dates."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from pipcfr_cli.encoding.columns import by_label
+from pipcfr_cli.encoding.columns import FEWEST_ROWS, by_label
 from pipcfr_cli.encoding.encoded import scramble
 from pipcfr_cli.encoding.kinds import find_kinds, with_treatment
 from pipcfr_cli.encoding.profile import MAX_LABELS
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.names import natural
-from pipcfr_cli.tables import Batch, Table
+from pipcfr_cli.tables import Batch, Table, label_key
 
 MOST_LABELS = 30  # the rarer ones are put together
 FEW_NUMBERS = 12  # a column with no more values than this is not cut into ranges
@@ -23,12 +23,29 @@ OTHER, EMPTY = "(other)", "(empty)"
 
 @dataclass(frozen=True)
 class Grouping:
-    column: str
+    columns: list[str]
     labels: list[str]
-    codes: Callable[[Batch], np.ndarray]  # [rows, 1] indices into `labels`
+    codes: Callable[[Batch], np.ndarray]  # [rows, columns] indices into `labels`
+
+    @property
+    def column(self) -> str:
+        return ", ".join(self.columns)
 
 
-def group_rows(table: Table, column: str, treatment: str) -> Grouping:
+def group_rows(table: Table, columns: str | Sequence[str], treatment: str) -> Grouping:
+    """The groups of one column after those of another. With several columns, each label names its own."""
+    each = [_group_by(table, column, treatment) for column in ([columns] if isinstance(columns, str) else columns)]
+    if len(each) == 1:
+        return each[0]
+    starts = list(accumulate((len(one.labels) for one in each[:-1]), initial=0))
+    return Grouping(
+        [one.column for one in each],
+        [f"{one.column}: {label}" for one in each for label in one.labels],
+        lambda batch: np.hstack([one.codes(batch) for one in each]) + starts,
+    )
+
+
+def _group_by(table: Table, column: str, treatment: str) -> Grouping:
     def batches() -> Iterable[Batch]:
         return (with_treatment(batch, treatment) for batch in table.batches([column, treatment]))
 
@@ -36,7 +53,7 @@ def group_rows(table: Table, column: str, treatment: str) -> Grouping:
     spellings: Counter[str] = Counter()
     for batch in batches():
         spellings.update(batch.labels(column).counts())
-        if kind != "label" and len(by_label(spellings)[0].keys() - {""}) > FEW_NUMBERS:
+        if kind != "label" and len(set(map(label_key, spellings)) - {""}) > FEW_NUMBERS:
             return _by_range(column, kind == "date", batches())
         if len(spellings) > MAX_LABELS:
             raise InputError(f"{table.name}: --by {column!r} has over {MAX_LABELS:,} labels. Name a column with a few.")
@@ -44,12 +61,12 @@ def group_rows(table: Table, column: str, treatment: str) -> Grouping:
 
 
 def _by_label(column: str, spellings: Counter[str]) -> Grouping:
-    counts, texts = by_label(spellings)
+    counts, texts = by_label(spellings, column)
     counts.pop("", None)
-    keys = sorted((key for key, _ in counts.most_common(MOST_LABELS)), key=natural)
+    keys = sorted((key for key, rows in counts.most_common(MOST_LABELS) if rows >= FEWEST_ROWS), key=natural)
     code = {key: index for index, key in enumerate(keys)} | {"": len(keys) + 1}
     return Grouping(
-        column,
+        [column],
         [*(texts[key] for key in keys), OTHER, EMPTY],
         lambda batch: batch.labels(column).lookup(lambda key: code.get(key, len(keys)))[:, None],
     )
@@ -76,4 +93,4 @@ def _by_range(column: str, is_date: bool, batches: Iterable[Batch]) -> Grouping:
     edges = np.unique(np.quantile(sample, [0.2, 0.4, 0.6, 0.8], method="lower"))
     ends = [spell(edge) for edge in edges]
     middle = [f"over {low}, to {high}" for low, high in pairwise(ends)]
-    return Grouping(column, [f"up to {ends[0]}", *middle, f"over {ends[-1]}", EMPTY], codes)
+    return Grouping([column], [f"up to {ends[0]}", *middle, f"over {ends[-1]}", EMPTY], codes)

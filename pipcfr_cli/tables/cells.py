@@ -1,6 +1,7 @@
 """What the text of a cell means: nothing, a number or a label."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -74,6 +75,13 @@ def _dressed_number(cell: pl.Expr, mark: str, flags: bool) -> pl.Expr:
         .when(cell.str.contains(r"^[+-]?inf(inity)?$"))
         .then(cell.cast(pl.Float64, strict=False))
     )
+
+
+def flag_synonyms(keys: Iterable[str]) -> dict[str, str]:
+    """If the keys are just a no and a yes, which of the two each key of a no or a yes means."""
+    pairs = [("0", "1"), ("n", "y"), ("f", "t")]
+    own = tuple(sorted(keys))
+    return {key: own[side] for pair in pairs for side, key in enumerate(pair)} if own in pairs else {}
 
 
 @lru_cache(maxsize=1 << 17)
