@@ -23,7 +23,8 @@ def study(rows=1000, arms=2, seed=0):
     s = np.column_stack([luck, arm + 0.5 * random.normal(size=rows)]).astype(np.float32)
     y = (0.5 * x[:, 0] + arm * effect(x) + 0.3 * luck).astype(np.float32)
     ones, position = np.ones(rows, np.float32), np.arange(rows)
-    return Encoded(x, s, arm, y, ones > 0, ones, x[:, :0], position % CLUSTERS, position, x[:, :0])
+    nothing = x[:, :0]
+    return Encoded(x, s, arm, y, ones > 0, ones, nothing, position % CLUSTERS, position, nothing, nothing.astype(int))
 
 
 def effect(x):

@@ -33,6 +33,7 @@ class Encoded:
     cluster: np.ndarray  # int below CLUSTERS, dense from 0; position % CLUSTERS where no cluster is named
     position: np.ndarray  # int64 row number in the table, counting rows without a treatment too
     extra: np.ndarray  # [rows, k] float64 that a caller wants carried along, such as a subgroup's code
+    groups: np.ndarray  # [rows, groupings] int32 hashes; where a cluster is named, the first is of that
 
 
 def scramble(numbers: np.ndarray, seed: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from pipcfr_cli.encoding.derived import Gap, calendar_of, close_pairs
 from pipcfr_cli.encoding.encoded import scramble
 from pipcfr_cli.encoding.encoder import Encoder
 from pipcfr_cli.encoding.kinds import Kind, number_blocks
+from pipcfr_cli.encoding.levels import Grouping, find_groupings
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.names import fold
 from pipcfr_cli.tables import Batch, label_key
@@ -95,6 +96,11 @@ class Profile:
         for name, spellings in self.spellings.items():
             counts[name] = sum(count for text, count in spellings.items() if not label_key(text))
         return {name: counts[name] for name in self.kinds}
+
+    def groupings(self) -> list[Grouping]:
+        labels = {name: len(spellings) for name, spellings in self.spellings.items()}
+        samples = dict(zip(self._numbers, self._sample[:, : len(self._tickets)], strict=True))
+        return find_groupings(labels, samples, self.kinds)
 
     def encoder(self, with_calendar: bool = False) -> Encoder:
         fitted: dict[str, NumberColumn | LabelColumn] = {c.name: c for c in self._number_columns(with_calendar)}

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pipcfr_cli.encoding.arms import Chances, read_chances
 from pipcfr_cli.encoding.encoded import CLUSTERS, Encoded, Outcome
 from pipcfr_cli.encoding.encoder import Encoder
+from pipcfr_cli.encoding.levels import Grouping, group_hashes
 from pipcfr_cli.progress import Progress, silent
 from pipcfr_cli.roles import Roles
 from pipcfr_cli.tables import Batch, Table, in_threads, label_key
@@ -30,6 +31,7 @@ class Study(BaseModel):
     mean_weight: float
     clusters: int | None  # None if no column is named; counting stops at `tally.COUNTED_CLUSTERS`
     cluster_hashes: bytes = Field(default=b"", exclude=True, repr=False)  # sorted uint64; good for this run only
+    groupings: list[Grouping] = Field(default=[], exclude=True)  # for this run only
     content: str  # a hash of X, T and Y that is the same in any order of rows
     fingerprint: str  # a hash of everything that training sees
     warnings: list[str]
@@ -89,6 +91,7 @@ def encode_batch(batch: Batch, study: Study) -> tuple[Batch, Encoded]:
         cluster=(cluster % CLUSTERS).astype(np.int64),
         position=batch.positions,
         extra=np.empty((len(batch), 0)),
+        groups=group_hashes(batch, study.groupings),
     )
 
 

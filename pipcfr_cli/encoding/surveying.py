@@ -11,6 +11,7 @@ from pipcfr_cli.encoding.columns import checksum
 from pipcfr_cli.encoding.encoded import scramble
 from pipcfr_cli.encoding.encoder import Encoder
 from pipcfr_cli.encoding.kinds import Kind, find_kinds, with_treatment
+from pipcfr_cli.encoding.levels import Grouping
 from pipcfr_cli.encoding.profile import Measures, Profile, bits
 from pipcfr_cli.encoding.study import Study
 from pipcfr_cli.encoding.tally import Tally
@@ -205,10 +206,15 @@ class _Survey:
             mean_weight=tally.weight.mean,
             clusters=len(tally.cluster_hashes) if roles.cluster else None,
             cluster_hashes=tally.cluster_hashes.tobytes(),
+            groupings=self._groupings(),
             content=_digest(self.content % 2**64),
             fingerprint=_digest((self.everything % 2**64, arms, chances, self.x.kinds, self.s.kinds, *_extras(x, s))),
             warnings=warnings,
         )
+
+    def _groupings(self) -> list[Grouping]:
+        cluster = [Grouping(self.roles.cluster, "label")] if self.roles.cluster else []
+        return cluster + [grouping for grouping in self.x.groupings() if grouping.column != self.roles.cluster]
 
     def _warnings(self) -> list[str]:
         warnings, tally = self.table.notes, self.tally

@@ -21,6 +21,7 @@ class Rows:
     cluster: Tensor
     position: Tensor
     extra: Tensor
+    groups: Tensor
     fold: Tensor
 
     def __len__(self) -> int:
