@@ -101,14 +101,6 @@ def scratch(parent: Path | None, needed_bytes: int) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def text_encoding(head: bytes) -> str | None:
-    """The encoding of a file that starts with these bytes, or None if it is not text."""
-    from charset_normalizer import from_bytes
-
-    best = from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    return None if best is None else best.encoding
-
-
 def _is_stream(path: Path) -> bool:
     """Devices and pipes, such as /dev/null, must be written to and not replaced."""
     with suppress(OSError):

@@ -1,5 +1,6 @@
 """The roles file: which columns are X, T, S and Y."""
 
+import io
 import os
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,8 +11,8 @@ import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from pipcfr_cli.errors import InputError
-from pipcfr_cli.files import text_encoding
 from pipcfr_cli.names import Header, natural, nearest
+from pipcfr_cli.text import as_text
 
 MAX_BYTES = 1 << 20
 EXCLUSIVE = {"X", "T", "S", "Y", "id"}  # a column has at most one of these roles
@@ -160,16 +161,15 @@ def _read(path: Path) -> object:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read the roles file {path}: {error.strerror}. `pipcfr init` writes one.") from error
-    encoding = text_encoding(raw)
-    if len(raw) > MAX_BYTES or not encoding:
+    if len(raw) > MAX_BYTES:
         return None
     try:
-        return yaml.load(raw.decode(encoding).replace("\t", "  ").replace("\xa0", " "), _TextLoader)
+        return yaml.load(as_text(io.BytesIO(raw)).read().replace("\t", "  ").replace("\xa0", " "), _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(
             f"{path}{line}: {error.problem}. Write each key once, as `key: value`, "
             'and put names that hold signs such as * ? [ : # in "quotes".'
         ) from error
-    except (yaml.YAMLError, RecursionError):
+    except (yaml.YAMLError, RecursionError, UnicodeError):
         return None

@@ -1,12 +1,12 @@
 """The catalogue of methods, and the settings that decide what a run learns."""
 
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from pipcfr_cli.errors import InputError
+from pipcfr_cli.extras import require_extra
 
 FOLDS = 5
 
@@ -30,7 +30,6 @@ Method = Literal[
 Teacher = Literal["cfrnet", "drcfr", "dragonnet", "escfr"]
 Ipm = Literal["mmd", "wasserstein"]
 
-EXTRAS = {"trees": ("lightgbm",), "forest": ("lightgbm", "econml")}  # and the packages that each brings
 LOOP = ("epochs", "patience", "batch_size")
 NETWORK = (*LOOP, "members")
 
@@ -68,12 +67,8 @@ def flag_of(setting: str) -> str:
 
 
 def check_installed(method: Method) -> None:
-    extra = CATALOGUE[method].extra
-    if extra and (missing := [package for package in EXTRAS[extra] if not find_spec(package)]):
-        raise InputError(
-            f"The method {method} needs {' and '.join(missing)}. "
-            f'In the folder of pipcfr\'s source, run: pip install ".[{extra}]"'
-        )
+    if extra := CATALOGUE[method].extra:
+        require_extra(extra, f"The method {method}")
 
 
 class Settings(BaseModel):

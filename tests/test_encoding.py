@@ -118,6 +118,12 @@ def test_the_gap_between_two_close_moments_survives_half_precision(frame, form):
     assert np.corrcoef(encoded(source, study).x[:, gap].astype(np.float16), wait)[0, 1] > 0.999
 
 
+def test_a_year_of_two_digits_is_read_as_training_wrote_it(frame):
+    study, x = alone(frame, [f"18/12/{1930 + row % 75}" for row in range(ROWS)])
+    matrix = scored(study, pl.DataFrame({"a": ["18/12/50", "18/12/03"]}))
+    assert matrix.values.tolist() == x[[20, 73]].tolist() and not matrix.doubt.any()
+
+
 def test_labels_that_differ_only_in_a_last_zero_are_never_merged(frame):
     versions = frame.with_columns(v=pl.Series(["1.0", "1.1", "1.10"] * (ROWS // 3)))
     for given in ({"T": "v", "control": "1.0"}, {"X": ["v"], "categorical": ["v"]}):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from studies import NEW_X, make_job, part, pehe, study
 
-from pipcfr_cli import methods, settings
+from pipcfr_cli import methods
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.settings import CATALOGUE, Settings
 from pipcfr_cli.tensorfile import Format
@@ -93,7 +93,7 @@ def test_methods_that_hold_rows_in_memory_say_so(tmp_path, monkeypatch):
 
 
 def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(settings, "find_spec", lambda package: None)
+    monkeypatch.setattr("pipcfr_cli.extras.find_spec", lambda package: None)
     with pytest.raises(InputError, match=r'lightgbm.*pip install "\.\[trees\]"'):
         methods.fit(make_job(tmp_path, study(50), method="r-learner"))
 

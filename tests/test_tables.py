@@ -2,7 +2,10 @@ import datetime as dt
 import gzip
 import uuid
 from decimal import Decimal
+from itertools import islice
+from unittest.mock import Mock
 
+import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -54,6 +57,9 @@ SAVED_AS = {
     "thousands commas": TIDY.replace("1234.5", '"$1,234.50"'),
     "thousands spaces": TIDY.replace("1234", "1\u202f234"),
     "tabs": TIDY.replace(",", "\t"),
+    "spaces between": TIDY.replace(",", " "),
+    "lined up": '  id café    spend\n 007 "Zoë"  1234.5\n 008 Ann        NA\n 009 Bob     -0.25\n',
+    "lined up below a plain header": "id café spend\n007 Zoë 1234.5\n008 Ann     NA\n009 Bob  -0.25\n",
     "bars": TIDY.replace(",", "|"),
     "utf-16": TIDY.encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + TIDY).encode("utf-16-be"),
@@ -67,6 +73,7 @@ SAVED_AS = {
     "excel's hint": "sep=;\n" + TIDY.replace(",", ";"),
     "empty rows": TIDY.replace("008", ",,\n  \n008") + ",,\n,,\n",
     "notes": TIDY + "\nConfidential,,\nSource: the till\n",
+    "a margin": "".join(f",{line}\n" for line in [*TIDY.split(), ",,", "Source: the till,,"]),
     "padded note": TIDY + "Source: the till,,\n",
     "r's write.csv": '"","id","café","spend"\n"1","007","Zoë",1234.5\n"2","008","Ann",NA\n"3","009","Bob",-0.25\n',
     "r's write.table": '"id","café","spend"\n"1","007","Zoë",1234.5\n"2","008","Ann",NA\n"3","009","Bob",-0.25\n',
@@ -84,6 +91,13 @@ def test_csv_as_people_save_it(opened, form):
     source = opened(SAVED_AS[form], NAMES)
     assert whole(source, NAMES[:2]).rows() == [("007", "Zoë"), ("008", "Ann"), ("009", "Bob")]
     np.testing.assert_array_equal(numbers(source, "spend"), [1234.5, np.nan, -0.25])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-8-sig"])
+@pytest.mark.parametrize("sample", range(36, 52, 2))
+def test_the_encoding_does_not_depend_on_where_its_sample_ends(opened, monkeypatch, encoding, sample):
+    monkeypatch.setattr("pipcfr_cli.text.SAMPLE_BYTES", sample)
+    assert set(whole(opened(("n,name\n" + "1,€😀é€😀é\n" * 9).encode(encoding)), ["name"])["name"]) == {"€😀é€😀é"}
 
 
 @pytest.mark.parametrize("below", ["\nTotal,,1234.25\n", ",,\n,Mean,617\n,SD,873\n,,\n,Source,Table 3\n,,\n"])
@@ -207,6 +221,21 @@ def test_day_and_month_are_never_guessed(opened, monkeypatch):
         days(opened(text + "3,13/01/1970\n4,01/13/1970\n"), "day")
 
 
+@pytest.mark.parametrize("years", [range(1935, 2009), range(2019, 2025), range(1998, 2041), range(1940, 1961)])
+def test_years_of_two_digits_stay_together(opened, years):
+    source = opened("n,day\n" + "".join(f"1,18/12/{year % 100:02}\n" for year in years))
+    assert days(source, "day").astype("datetime64[D]").tolist() == [dt.date(year, 12, 18) for year in years]
+
+
+def test_a_century_is_never_guessed(opened):
+    (batch,) = opened("n,day\n1,18/12/50\n2,18/12/17\n").batches(["day"])
+    assert batch.dates("day", (1930, 2005)).astype("datetime64[D]").astype(str).tolist() == ["1950-12-18", "2017-12-18"]
+    with pytest.raises(InputError, match=r"line 3.*either century"):
+        batch.dates("day", (1910, 2020))
+    with pytest.raises(InputError, match="either century"):
+        days(opened("n,day\n" + "".join(f"1,18/12/{year:02}\n" for year in range(100))), "day")
+
+
 def test_spellings_of_a_label():
     assert {label_key(text) for text in ("1", " 1.0", "1,00", "TRUE", "Yes", "1.000e+00")} == {"1"}
     assert label_key(" Mail\xa0 A") == label_key("mail a")
@@ -281,6 +310,119 @@ def test_a_range_of_rows_skips_the_other_row_groups(tmp_path, monkeypatch, room,
     monkeypatch.setattr(table, "BATCH_ROWS", 12)
     assert whole(open_table(tmp_path / "data.parquet"), ["n"], rows=range(35, 60))["n"].to_list() == list(range(35, 60))
     assert asked == [[3, 4], [5]]
+
+
+def folder_of(folder, parts):
+    for name, part in parts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table(part), folder / name)
+    return folder
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "z.parquet"])
+@pytest.mark.parametrize(
+    ("odd", "rows"),
+    [
+        ({"n": pa.array([], pa.string())}, []),
+        ({"other": pa.array([], pa.string())}, []),
+        ({}, []),
+        (None, []),
+        ({"n": pa.array([None], pa.string())}, [None]),
+        ({"n": pa.array([""]).dictionary_encode()}, [None]),
+        ({"n": pa.array([None], pa.date32())}, [None]),
+        ({"n": pa.array([None], pa.float64())}, [None]),
+    ],
+)
+def test_a_part_with_nothing_in_it_leaves_the_others_as_they_are(tmp_path, name, odd, rows):
+    folder_of(tmp_path, {"m.parquet": {"n": [1, 2]}, name: odd or {}})
+    if odd is None:
+        (tmp_path / name).write_bytes(b"")
+    source = open_table(tmp_path)
+    found = whole(source, ["n"])["n"]
+    assert (source.header.names, found.dtype) == (["n"], pl.Int64)
+    assert found.sort().to_list() == [*rows, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "z.parquet"])
+def test_a_column_that_some_parts_lack_is_never_dropped_in_silence(tmp_path, name):
+    source = open_table(folder_of(tmp_path, {"m.parquet": {"x1": [1]}, name: {"x1": [2], "x2": [3]}}))
+    assert source.header.match("x*") == ["x1", "x2"]
+    with pytest.raises(InputError, match=r"m\.parquet has no column 'x2'"):
+        whole(source, ["x1", "x2"])
+
+
+def test_linked_partitions_are_read_once(tmp_path):
+    folder_of(tmp_path, {"table/day=1/a.parquet": {"n": [1]}, "archive/a.parquet": {"n": [2]}})
+    for link, target in {"day=2": "../archive", "latest": "day=1", "day=1/up": ".."}.items():
+        (tmp_path / "table" / link).symlink_to(target)
+    assert whole(open_table(tmp_path / "table"), ["n", "day"]).rows() == [(1, "1"), (2, "2")]
+    (tmp_path / "table/day=3").symlink_to("unmounted")
+    with pytest.raises(InputError, match="day=3 is a link to nothing"):
+        open_table(tmp_path / "table")
+
+
+@pytest.mark.parametrize(("pattern", "found"), [("**/*.parquet", 1), ("*/*", 1), ("*", 1), ("_t*/*.parquet", 9)])
+def test_a_glob_skips_what_a_folder_does_unless_it_is_named(tmp_path, pattern, found):
+    folder_of(tmp_path, {"done/a.parquet": {"n": [1]}, "_temporary/a.parquet": {"n": [9]}})
+    assert whole(open_table(tmp_path / pattern), ["n"]).rows() == [(found,)]
+
+
+def test_an_int96_timestamp_far_ahead_keeps_its_year(tmp_path):
+    until = pa.array([dt.datetime(9999, 12, 31), dt.datetime(2024, 1, 1, 12)])
+    pq.write_table(pa.table({"a": until}), tmp_path / "a", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert whole(open_table(tmp_path / "a"), ["a"])["a"].to_list() == until.to_pylist()
+
+
+def test_the_decimal_flag_reaches_text_in_parquet(tmp_path):
+    folder_of(tmp_path, {"a.parquet": {"n": ["30,0", "1.234,5"]}})
+    assert numbers(open_table(tmp_path, options=CsvOptions(decimal=",")), "n").tolist() == [30, 1234.5]
+
+
+def test_integers_of_128_bits(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "BATCH_ROWS", 2)
+    frame = pl.DataFrame({"key": pl.Series([2**100, 1, 2], dtype=pl.Int128), "n": [0.5, None, 2]})
+    frame.write_parquet(tmp_path / "a[1].parquet")
+    for source in (frame, tmp_path):
+        assert whole(open_table(source), ["n", "key"]).rows() == [(0.5, str(2**100)), (None, "1"), (2, "2")]
+
+
+def test_an_interval_is_a_duration(tmp_path):
+    rows = "(interval '1 month 2 days 3 seconds'), (null), (interval 90 minutes)"
+    duckdb.sql(f"copy (from (values {rows}) as rows(wait)) to '{tmp_path}/a.parquet'")
+    np.testing.assert_array_equal(numbers(open_table(tmp_path), "wait"), [32 * 86_400 + 3, np.nan, 5400])
+
+
+@pytest.mark.parametrize("cells", [["x" * 20_000] * 600, [""] * 300 + [f"{row}" * 7000 for row in range(100, 400)]])
+def test_long_cells_make_short_batches(tmp_path, monkeypatch, cells):
+    for module in ("frame", "parquet_file"):
+        monkeypatch.setattr(f"pipcfr_cli.tables.{module}.PIECE_BYTES", 500_000)
+    monkeypatch.setattr(parquet_file, "WHOLE_GROUP_BYTES", 1_000_000)
+    monkeypatch.delattr(pq.ParquetFile, "read_row_groups")
+    batches = list(open_table(folder_of(tmp_path, {"a.parquet": {"note": cells}})).batches(["note"]))
+    assert [cell for batch in batches for cell in batch.series("note")] == cells
+    assert max(batch.data.nbytes for batch in batches) < 600_000
+    keys = {key for batch in batches for key in batch.labels("note").keys}
+    assert len(keys) == len(set(cells)) and max(map(len, keys)) < 100
+
+
+def test_a_want_of_memory_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    source = open_table(folder_of(tmp_path, {"a.parquet": {"n": [1]}}))
+    monkeypatch.setattr(pq.ParquetFile, "read_row_groups", Mock(side_effect=pa.ArrowMemoryError))
+    with pytest.raises(MemoryError):
+        whole(source, ["n"])
+
+
+@pytest.mark.parametrize("write", [pl.DataFrame.write_csv, pl.DataFrame.write_parquet])
+@pytest.mark.parametrize("batches_before", [0, 1])
+def test_a_file_that_changes_while_it_is_read_is_refused(tmp_path, monkeypatch, write, batches_before):
+    monkeypatch.setattr(table, "BATCH_ROWS", 1)
+    write(pl.DataFrame({"a": [1, 2], "b": [3, 4]}), tmp_path / "data")
+    batches = open_table(tmp_path / "data").batches(["a"])
+    assert len(list(islice(batches, batches_before))) == batches_before
+    write(pl.DataFrame({"b": [3, 4], "a": [1, 2]}), tmp_path / "newer")
+    (tmp_path / "newer").replace(tmp_path / "data")
+    with pytest.raises(InputError, match="changed while it was being read"):
+        list(batches)
 
 
 def test_data_frames_are_tables():

@@ -52,7 +52,7 @@ def write_predictions(
 ) -> Receipt:
     """Stream the predictions to `out`: by default predictions.csv or predictions.parquet, as `data` is."""
     request = Request(data, model, keep, policy, device, csv)
-    out = Path(out or ("predictions.csv" if request.table.is_csv else "predictions.parquet"))
+    out = Path(out or ("predictions.csv" if request.table.suits_csv else "predictions.parquet"))
     check_format(out)
     if str(out) != "-":
         files.check_outputs([out], [*request.table.paths, *paths_among(model)])

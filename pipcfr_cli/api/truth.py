@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,7 @@ class Truth:
             hint = nearest(source, table.header.names)
             raise InputError(f"--truth {source!r} is neither a file nor a column of {table.name}. {hint}")
         self.identity = identity
-        self.table = open_table(source, [name for form in FORMS for name in form], csv)
+        self.table = open_table(source, [name for form in FORMS for name in form], csv and replace(csv, sheet=None))
         self.columns = next((form for form in FORMS if all(name in self.table.header for name in form)), [])
         if not self.columns:
             raise InputError(f"{self.table.name} has no true effects. Give it tau, or mu0 and mu1, or y0 and y1.")

@@ -13,16 +13,17 @@ from pipcfr_cli.names import listing
 if TYPE_CHECKING:
     from pipcfr_cli.policy import Policy
 
-CSV, TUNING, POLICY, MACHINE = "CSV input", "Tuning", "Whom to treat", "Machine"
+CSV, TUNING, POLICY, MACHINE = "Reading the table", "Tuning", "Whom to treat", "Machine"
 MODEL_FILE = Path("model.pipcfr")
 
-Data = Annotated[str, Argument(metavar="DATA", help="A Parquet or CSV file, a folder of them, or a glob.")]
+Data = Annotated[str, Argument(metavar="DATA", help="A table's file (CSV, Parquet, Excel...), a folder, or a glob.")]
 Schema = Annotated[Path, Option("--schema", metavar="FILE", help="The roles file; `pipcfr init` writes one.")]
 Json = Annotated[bool, Option("--json", metavar="", help="Print one JSON object instead of text.")]
 Separator = Annotated[str | None, Option(metavar="CHAR", help="What parts the cells.", rich_help_panel=CSV)]
 Decimal = Annotated[str | None, Option(metavar="CHAR", help="The decimal mark, . or ,", rich_help_panel=CSV)]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as utf-8 or cp1252.", rich_help_panel=CSV)]
 Dates = Annotated[str | None, Option(metavar="dmy|mdy", help="Day first, or month first.", rich_help_panel=CSV)]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.", rich_help_panel=CSV)]
 
 ModelFile = Annotated[Path, Option("--model", metavar="FILE", help="A model from `pipcfr train`.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with charts.")]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
-from pipcfr_cli.cli.options import Data, Dates, Decimal, Encoding, Json, Schema, Separator
+from pipcfr_cli.cli.options import Data, Dates, Decimal, Encoding, Json, Schema, Separator, Sheet, Threads
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.files import check_outputs, write_whole
 from pipcfr_cli.names import listing
@@ -27,10 +27,12 @@ def init(
     control: Annotated[str | None, Option(metavar="ARM", help="The arm that the others are compared with.")] = None,
     identity: Annotated[str | None, Option("--id", metavar="COL", help="A column to copy to predictions.")] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The roles file to write.")] = Path("roles.yaml"),
+    threads: Threads = None,
     separator: Separator = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
     dates: Dates = None,
+    sheet: Sheet = None,
 ) -> None:
     """Write a roles file for a table."""
     from pipcfr_cli.encoding.draft import ONLY_BEFORE, draft_roles
@@ -38,7 +40,7 @@ def init(
     from pipcfr_cli.tables import CsvOptions, open_table
 
     given = load_roles({"X": pre, "T": treatment, "S": post, "Y": outcome, "control": control, "id": identity})
-    table = open_table(data, given.columns, CsvOptions(separator, decimal, encoding, dates))
+    table = open_table(data, given.columns, CsvOptions(separator, decimal, encoding, dates, sheet))
     check_outputs([out], table.paths)
     draft = draft_roles(table, given)
     if out.is_file() and out.read_bytes() not in (b"", draft.text.encode()):
@@ -62,10 +64,12 @@ def validate(
     data: Data,
     schema: Schema,
     as_json: Json = False,
+    threads: Threads = None,
     separator: Separator = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
     dates: Dates = None,
+    sheet: Sheet = None,
 ) -> None:
     """Check a table against its roles, and report every problem."""
     from pipcfr_cli.encoding import examine
@@ -73,7 +77,7 @@ def validate(
     from pipcfr_cli.tables import CsvOptions, open_table
 
     roles = load_roles(schema)
-    table = open_table(data, roles.columns, CsvOptions(separator, decimal, encoding, dates))
+    table = open_table(data, roles.columns, CsvOptions(separator, decimal, encoding, dates, sheet))
     with showing_progress() as progress:
         findings = examine(table, roles, progress)
     if as_json:

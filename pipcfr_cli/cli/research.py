@@ -106,6 +106,7 @@ def compare(
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
     dates: options.Dates = None,
+    sheet: options.Sheet = None,
 ) -> None:
     """Rank methods on your own table, by rows that none of them saw."""
     from pipcfr_cli.experiments.compare import compare
@@ -122,7 +123,7 @@ def compare(
             members=members,
             device=device,
             scratch=scratch,
-            csv=CsvOptions(separator, decimal, encoding, dates),
+            csv=CsvOptions(separator, decimal, encoding, dates, sheet),
             progress=progress,
         )
     for warning in result.warnings:

@@ -42,6 +42,7 @@ def train(
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
     dates: options.Dates = None,
+    sheet: options.Sheet = None,
 ) -> None:
     """Learn who benefits, and say whether to believe it."""
     from pipcfr_cli import CsvOptions, train
@@ -62,7 +63,7 @@ def train(
                 resume=resume,
                 device=device,
                 scratch=scratch,
-                csv=CsvOptions(separator, decimal, encoding, dates),
+                csv=CsvOptions(separator, decimal, encoding, dates, sheet),
                 progress=progress if leads() else silent,
                 method=method,
                 seed=seed,

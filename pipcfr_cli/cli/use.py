@@ -30,6 +30,7 @@ def predict(
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
     dates: options.Dates = None,
+    sheet: options.Sheet = None,
 ) -> None:
     """Estimate each row's effect from X alone, and say whom to treat."""
     from pipcfr_cli import CsvOptions, write_predictions
@@ -46,7 +47,7 @@ def predict(
             policy=options.read_policy(value, cost, budget),
             device=device,
             scratch=scratch,
-            csv=CsvOptions(separator, decimal, encoding, dates),
+            csv=CsvOptions(separator, decimal, encoding, dates, sheet),
             progress=progress,
         )
     for warning in receipt.warnings:
@@ -80,6 +81,7 @@ def evaluate(
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
     dates: options.Dates = None,
+    sheet: options.Sheet = None,
 ) -> None:
     """Judge a model on new rows that have T and Y, or true effects."""
     from pipcfr_cli import CsvOptions, evaluate
@@ -96,7 +98,7 @@ def evaluate(
             report=report,
             device=device,
             scratch=scratch,
-            csv=CsvOptions(separator, decimal, encoding, dates),
+            csv=CsvOptions(separator, decimal, encoding, dates, sheet),
             progress=progress,
         )
     print_summary(result, as_json)

@@ -16,7 +16,8 @@ from pipcfr_cli.encoding.kinds import COMMON_LABELS
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.names import listing, natural
 from pipcfr_cli.tables import label_key
-from pipcfr_cli.tables.cells import FLAGS, flag_synonyms
+from pipcfr_cli.tables.cells import FLAGS, brief, flag_synonyms
+from pipcfr_cli.tables.dates import Years
 
 HUGE = 1e150  # sums and differences of anything smaller stay finite
 FEWEST_ROWS = 5  # a model keeps nothing of a label, or of a column, that fewer rows have
@@ -96,6 +97,13 @@ class NumberColumn(BaseModel):
             features.append(Feature(self.name, self.name, "date" if self.kind == "date" else "number"))
         return features + [Feature(self.name, f"{self.name} is empty", "indicator")] * self.gaps
 
+    @property
+    def years(self) -> Years:
+        """Of a column of dates, the ends of its usual range, which is the middle half of what is not clipped."""
+        quarter = (self.high - self.low) / 4
+        first, last = (self.centre + self.scale * end for end in (self.low + quarter, self.high - quarter))
+        return 1970 + math.floor(max(first, -4e5) / 365.25), 1970 + math.floor(min(last, 4e6) / 365.25)
+
     def describe(self, encoded: float) -> str:
         value = self.centre + self.scale * encoded
         if self.kind == "date":
@@ -169,7 +177,7 @@ class LabelColumn(BaseModel):
 
     @cached_property
     def _slots(self) -> dict[str | int, int]:
-        common = {label_key(label): slot for slot, label in enumerate(self.labels)}
+        common = {label_key(brief(label)): slot for slot, label in enumerate(self.labels)}
         synonyms = {other: common[key] for other, key in flag_synonyms(common).items()}
         empty = len(self.shares) - 1 if self.gaps else len(self.shares) + 1
         return dict([*synonyms.items(), *common.items(), *((code, len(common)) for code in self.rare), ("", empty)])

@@ -10,6 +10,7 @@ from pipcfr_cli.encoding.columns import Feature, LabelColumn, NumberColumn
 from pipcfr_cli.encoding.derived import Gap
 from pipcfr_cli.encoding.kinds import Kind, number_blocks
 from pipcfr_cli.tables import Batch
+from pipcfr_cli.tables.dates import Years
 
 PLAN = [
     *((name, float) for name in ("centre", "scale", "low", "high", "fill")),
@@ -82,7 +83,7 @@ class Encoder(BaseModel):
     def _encode_all_numbers(self, batch: Batch, matrix: Matrix) -> None:
         names, needed = list(self._number_kinds), self._needed_raw
         raw: dict[str, np.ndarray] = {}
-        for chosen, block in number_blocks(batch, self._number_kinds):
+        for chosen, block in number_blocks(batch, self._number_kinds, self._years):
             raw |= {names[at]: block[row].astype(float) for row, at in enumerate(chosen) if names[at] in needed}
             self._encode_numbers(self._numbers[chosen], block, matrix)
         for column in self._deriving:
@@ -118,6 +119,10 @@ class Encoder(BaseModel):
                 where = (self.slices[c.name].start, 1 + 2 * place)
                 records.append((c.centre, c.scale, c.low, c.high, c.fill, c.gaps, c.values != "one", *where))
         return np.array(records, PLAN)
+
+    @cached_property
+    def _years(self) -> dict[str, Years]:
+        return {c.name: c.years for c in self.columns if isinstance(c, NumberColumn) and c.kind == "date"}
 
     @cached_property
     def _deriving(self) -> list[NumberColumn]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pipcfr_cli.tables import Batch, Table
 from pipcfr_cli.tables.cells import is_missing, parse_numbers
-from pipcfr_cli.tables.dates import parse_dates
+from pipcfr_cli.tables.dates import WrittenDates, Years
 from pipcfr_cli.tables.types import is_moment, is_text
 
 Kind = Literal["number", "flag", "date", "label"]  # a flag is a number that may be written as yes or no
@@ -72,11 +72,16 @@ def _kind_of_text(cells: pl.Series, untyped: bool) -> Kind:
         return "label"
     if mostly(~np.isnan(np.fmin(*(parse_numbers(distinct, mark)[0] for mark in ".,")))):
         return "number"
-    return "date" if mostly(~np.isnan(np.fmin(*parse_dates(distinct)))) else "label"
+    return "date" if mostly(~np.isnan(np.fmin(*WrittenDates(distinct).days()))) else "label"
 
 
-def number_blocks(batch: Batch, kinds: Mapping[str, Kind]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Indices into `kinds`, and those columns as a writable [columns, rows] block. Only float32 stays float32."""
+def number_blocks(
+    batch: Batch, kinds: Mapping[str, Kind], years: Mapping[str, Years] = {}
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Indices into `kinds`, and those columns as a writable [columns, rows] block. Only float32 stays float32.
+
+    `years` has those that training saw in each column of dates.
+    """
     names, groups = list(kinds), defaultdict(list)
     types, single = dict(zip(batch.data.schema.names, batch.data.schema.types, strict=True)), pa.float32()
     for index, (name, kind) in enumerate(kinds.items()):
@@ -86,7 +91,7 @@ def number_blocks(batch: Batch, kinds: Mapping[str, Kind]) -> Iterator[tuple[np.
         for start in range(0, len(indices), size):
             chosen = indices[start : start + size]
             if kind == "date":
-                block = np.stack([batch.dates(names[index]) for index in chosen])
+                block = np.stack([batch.dates(names[index], years.get(names[index])) for index in chosen])
             else:
                 block = batch.numbers([names[index] for index in chosen], flags=kind == "flag")
             yield np.array(chosen), block if is_single else block.astype(np.float64, copy=False)

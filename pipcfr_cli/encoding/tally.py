@@ -109,7 +109,7 @@ class Tally:
 
     def _outcomes(self, batch: Batch) -> np.ndarray:
         column = self._roles.Y
-        if self._outcome_is_words:
+        if self._outcome_is_words and not batch.part.codes(column):
             for row in parse_numbers(batch.text(column), ".", flags=True)[1][:1]:
                 batch.complain(column, row, "is no outcome. Y must be numbers, or yes and no: recode it as 1 and 0.")
         return batch.numbers([column], flags=self._outcome_is_words)[0].astype(np.float64)

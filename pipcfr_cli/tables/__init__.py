@@ -2,8 +2,9 @@
 
 from pipcfr_cli.tables.batch import Batch, Labels
 from pipcfr_cli.tables.cells import label_key
+from pipcfr_cli.tables.opening import Source, open_table
 from pipcfr_cli.tables.part import CsvOptions
-from pipcfr_cli.tables.table import Source, Table, open_table
+from pipcfr_cli.tables.table import Table
 from pipcfr_cli.tables.threads import in_threads
 from pipcfr_cli.tables.writer import check_format, write_table
 

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.names import listing
-from pipcfr_cli.tables.cells import is_missing, label_key, parse_numbers
-from pipcfr_cli.tables.dates import DAY, parse_dates
+from pipcfr_cli.tables.cells import brief, is_missing, label_key, parse_numbers
+from pipcfr_cli.tables.dates import DAY, WrittenDates, Years, centuries
 from pipcfr_cli.tables.part import Part
+from pipcfr_cli.tables.styles import Styles
 from pipcfr_cli.tables.types import is_moment, is_text, spellable
 
 TENSOR_TYPES = {
@@ -49,7 +50,7 @@ class Batch:
     positions: np.ndarray  # row numbers in the whole table, from 0
     lines: np.ndarray
     part: Part
-    day_first: Callable[[str], bool | None]  # how a column writes 03/04/2024, if that is known
+    styles: Styles
     totals_line: int | None = None
     problems: dict[str, str] | None = None  # if given, it collects the first bad cell of each column
 
@@ -79,7 +80,8 @@ class Batch:
 
     def refuse_totals(self) -> None:
         if self.totals_line is not None and self.totals_line in self.lines:
-            raise InputError(f"{self.part.header.source}, line {self.totals_line} is a row of totals. Delete it.")
+            where = f"{self.part.header.source}, {self.part.unit} {self.totals_line}"
+            raise InputError(f"{where} is a row of totals. Delete it.")
 
     def frame(self, names: Sequence[str]) -> pl.DataFrame:
         """These columns as they came in."""
@@ -93,7 +95,7 @@ class Batch:
 
     def labels(self, name: str) -> Labels:
         distinct, codes = self._distinct(name)
-        texts = distinct.fill_null("").to_list()
+        texts = [brief(text) for text in distinct.fill_null("").to_list()]
         return Labels(codes, texts, [label_key(text) for text in texts])
 
     def numbers(self, names: Sequence[str], flags: bool = False) -> np.ndarray:
@@ -103,8 +105,10 @@ class Batch:
             return data.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
         values, by_mark = np.empty((len(names), len(self))), defaultdict(list)
         for index, (name, kind) in enumerate(zip(names, data.schema.types, strict=True)):
-            if is_text(kind):
-                by_mark[self.part.decimal_mark(name)].append(index)
+            if is_text(kind) and (codes := self.part.codes(name)):
+                values[index] = self.series(name).replace_strict(codes, return_dtype=pl.Float64).to_numpy()
+            elif is_text(kind):
+                by_mark[self.styles.decimal or self.part.decimal_mark(name)].append(index)
             elif is_moment(kind):
                 values[index] = self._unreadable(name, "is not a number, as this column must be.")
             elif pa.types.is_duration(kind):
@@ -120,21 +124,25 @@ class Batch:
                 self.complain(name, int(stray % len(self)), _why_no_number(text[int(stray)], mark))
         return values
 
-    def dates(self, name: str) -> np.ndarray:
-        """Days since 1970 in UTC; NaN where empty."""
+    def dates(self, name: str, years: Years | None = None) -> np.ndarray:
+        """Days since 1970 in UTC; NaN where empty. A year of two digits lies near `years`, if these are known."""
         column = self.series(name)
         if column.dtype == pl.Time:
             return column.cast(pl.Int64).to_numpy() / 1e9 / DAY
         if column.dtype in (pl.Date, pl.Datetime):
             return column.dt.epoch("ms").to_numpy() / 1e3 / DAY
         text, codes = self._distinct(name)
-        days, month_first = parse_dates(text)
-        differ = ~np.isclose(days, month_first, rtol=0, atol=0, equal_nan=True)
-        if differ.any() and (day_first := self.day_first(name)) is not None:
-            days = days if day_first else month_first
-        elif differ.any():
-            problem = "could be day first or month first. Say which, with --dates dmy or --dates mdy."
-            self.complain(name, int(differ[codes].argmax()), problem)
+        written = WrittenDates(text)
+        starts = centuries(years or self.styles.years(name)) if len(written.short_years) else [0]
+        readings = [written.days(start) for start in starts]
+        if (doubtful := _differ(readings[0], readings[-1]).max(axis=0)).any():
+            self.complain(name, int(doubtful[codes].argmax()), "could be in either century. Write its year in full.")
+        days, month_first = readings[0]
+        if (doubtful := _differ(days, month_first)).any():
+            if (day_first := self.styles.day_first(name)) is None:
+                problem = "could be day first or month first. Say which, with --dates dmy or --dates mdy."
+                self.complain(name, int(doubtful[codes].argmax()), problem)
+            days = month_first if day_first is False else days
         stray = np.isnan(days) & ~is_missing(text).to_numpy()
         if stray.any():
             problem = "is not a date like the others. Write it as 2024-03-31, or empty the cell."
@@ -159,6 +167,10 @@ class Batch:
         if (filled := self.series(name).is_not_null()).any():
             self.complain(name, int(filled.to_numpy().argmax()), problem)
         return np.nan
+
+
+def _differ(days: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return ~np.isclose(days, others, rtol=0, atol=0, equal_nan=True)
 
 
 def _why_no_number(cell: str, mark: str | None) -> str:

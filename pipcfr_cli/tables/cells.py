@@ -1,6 +1,7 @@
 """What the text of a cell means: nothing, a number or a label."""
 
 import re
+import zlib
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -10,6 +11,7 @@ import polars as pl
 from pipcfr_cli.names import fold
 
 MISSING = ["", ".", "na", "n/a", "n.a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "(null)", "\\n"]
+LONGEST_LABEL = 500  # characters
 FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 FLAG_LETTERS = {"t": "1", "y": "1", "f": "0", "n": "0"}  # only where a column is known to hold flags
 
@@ -82,6 +84,11 @@ def flag_synonyms(keys: Iterable[str]) -> dict[str, str]:
     pairs = [("0", "1"), ("n", "y"), ("f", "t")]
     own = tuple(sorted(keys))
     return {key: own[side] for pair in pairs for side, key in enumerate(pair)} if own in pairs else {}
+
+
+def brief(label: str) -> str:
+    """Free text is told apart by its start and a checksum, so that a column's labels take little memory."""
+    return label if len(label) <= LONGEST_LABEL else f"{label[:60]}... ({zlib.crc32(fold(label).encode()):08x})"
 
 
 @lru_cache(maxsize=1 << 17)

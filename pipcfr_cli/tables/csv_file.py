@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -15,21 +14,22 @@ import pyarrow.csv
 
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.names import Header, listing
+from pipcfr_cli.remarks import with_detail
 from pipcfr_cli.tables.csv_footer import FOOTER, Footer
-from pipcfr_cli.tables.csv_layout import MAX_LINE, find_layout, line_too_long, open_text
+from pipcfr_cli.tables.csv_layout import MAX_LINE, find_layout, line_too_long
 from pipcfr_cli.tables.part import CsvOptions, Part, Piece
+from pipcfr_cli.tables.text_source import TextSource
 
 STRETCH = 8 << 20  # characters read at a time
 
 
 class CsvFile(Part):
-    unit = "line"
-
-    def __init__(self, path: Path, expect: Sequence[str], options: CsvOptions) -> None:
-        self._path, self._layout = path, find_layout(path, expect, options)
-        self.header = Header(self._layout.names, str(path))
+    def __init__(self, source: TextSource, expect: Sequence[str], options: CsvOptions) -> None:
+        self._source, self._layout, self.unit = source, find_layout(source, expect, options), source.unit
+        self.header = Header(self._layout.names, source.name)
         self.types = [pa.large_string()] * len(self._layout.names)
-        self._named = max((place + 1 for place, name in enumerate(self._layout.names) if name), default=1)
+        named = [place for place, name in enumerate(self._layout.names) if name] or [0]
+        self._margin, self._named = named[0], named[-1] + 1
         self._blank = f' \t"{self._layout.separator}'
 
     def decimal_mark(self, column: str) -> str | None:
@@ -37,7 +37,7 @@ class CsvFile(Part):
 
     def read(self, places: Sequence[int], size: int, wanted: range, keep_gaps: bool) -> Iterator[Piece]:
         first, line = 0, self._layout.header_end + 1
-        with open_text(self._path, self._layout.encoding) as file:
+        with self._source.open() as file:
             for _ in range(self._layout.header_end):
                 self._line(file)
             for text, is_last in self._stretches(file):
@@ -63,25 +63,30 @@ class CsvFile(Part):
                 return
             yield "".join(parts), False
 
+    def _at(self, line: int) -> str:
+        return f"{self._source.name}, {self.unit} {line}"
+
     def _line(self, file: IO[str]) -> str:
         line = file.readline(MAX_LINE + 1)
         if len(line) > MAX_LINE:
-            raise line_too_long(self._path)
+            raise line_too_long(self._source)
         return line
 
     def _without_footer(self, text: str, first_line: int) -> tuple[str, int | None]:
         """The rows of the text, and the line of any totals among them."""
-        footer = Footer(text, self._layout.separator, self._named)
+        footer = Footer(text, self._layout.separator, self._named, self._margin)
         if footer.notes:
             start = first_line + text.count("\n", 0, footer.start)
-            self.notes = [f"{self._path}: left out the notes from line {start} on: {listing(footer.notes, 2)}."]
+            left_out = f"Left out the notes below the table, from {self.unit} {start} on."
+            self.notes = [with_detail(left_out, f"In {self._source.name}: {listing(footer.notes, 2)}.")]
         totals_line = None if footer.totals is None else first_line + text.count("\n", 0, footer.totals)
         return text[: footer.start].removesuffix("\n") + "\n" if footer.start else "", totals_line
 
     def _is_spaced(self, text: str) -> bool:
         """Whether spaces after separators are padding, and not part of the cells."""
         separator = self._layout.separator
-        return (self._layout.spaced and f"{separator} " in text) or ('"' in text and f'{separator} "' in text)
+        padded = f"{separator} " in text or (separator == " " and "\n " in f"\n{text}")
+        return (self._layout.spaced and padded) or ('"' in text and f'{separator} "' in text and separator != " ")
 
     def _tidy(
         self, text: str, places: Sequence[int], line: int, count: int
@@ -129,7 +134,7 @@ class CsvFile(Part):
                     continue
             elif len(cells) < self._named or "".join(cells[width:]).strip():
                 raise InputError(
-                    f"{self._path}, line {number} has {len(cells)} cells, and the header has {self._named}. Put quotes "
+                    f"{self._at(number)} has {len(cells)} cells, and the header has {self._named}. Put quotes "
                     f"around cells that hold {self._layout.separator!r}, complete or delete the row, "
                     "or give --separator."
                 )
@@ -152,6 +157,6 @@ class CsvFile(Part):
                 done = reader.line_num
         except csv.Error as error:
             raise InputError(
-                f"{self._path}, line {first_line + done} opens a quote that is not closed, or has a cell of over "
+                f"{self._at(first_line + done)} opens a quote that is not closed, or has a cell of over "
                 f"{MAX_LINE:,} characters. Correct the line."
             ) from error

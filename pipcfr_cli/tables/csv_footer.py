@@ -18,13 +18,13 @@ BESIDE_TOTALS = _opening_with("median|s[de]|st ?d(?:ev)?|min(?:imum)?|max(?:imum
 
 
 class Footer:
-    """The end of a text whose rows have `width` cells. Places are offsets in the text.
+    """The end of a text whose rows have `width` cells, the first `margin` with no name. Places are offsets in the text.
 
     `start` is where the lines to leave out begin. `totals` is a row of totals before that, which looks like data.
     """
 
-    def __init__(self, text: str, separator: str, width: int) -> None:
-        self._text, self._separator, self._width = text, separator, width
+    def __init__(self, text: str, separator: str, width: int, margin: int) -> None:
+        self._text, self._separator, self._width, self._margin = text, separator, width, margin
         self._blank = f' \t"{separator}'
         self.start = self._start_of_notes()
         first = self._start_of_statistics()
@@ -69,6 +69,7 @@ class Footer:
         """The first cell, if it is no number, and the line has nothing else or far too few cells for a row."""
         if self._width == 1 or line.count('"') % 2 or len(line) > FOOTER:
             return None
+        line = re.sub(f"^{re.escape(self._separator)}{{0,{self._margin}}}", "", line)
         first, *rest = next(csv.reader([line], delimiter=self._separator))
         alone = not "".join(rest).strip() or 2 * (1 + len(rest)) <= self._width
         return first.strip()[:200] if alone and re.search(r"[^\W\d]|`", first) else None

@@ -1,26 +1,22 @@
 """Where a text table starts and how it is written, worked out from its first lines."""
 
 import csv
-import gzip
 import io
 import re
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import filter as fitting
 from itertools import islice
-from pathlib import Path
-from typing import IO
 
 from pipcfr_cli.errors import InputError
-from pipcfr_cli.files import text_encoding
 from pipcfr_cli.names import fold, is_pattern
 from pipcfr_cli.tables.cells import marks_shown
 from pipcfr_cli.tables.part import CsvOptions
+from pipcfr_cli.tables.text_source import TextSource
 
-SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t| "
 MAX_LINE = 1_000_000  # characters
 HEAD = 2 * MAX_LINE
 HEADER_WITHIN = 100  # rows
@@ -33,80 +29,47 @@ Row = tuple[int, list[str]]  # the last line of a row, and its cells
 
 @dataclass
 class Layout:
-    encoding: str
     separator: str
     header_end: int  # the header's last line
     names: list[str]
-    spaced: bool  # whether the header has a space after a separator, as the rows then may
+    found: int  # how many of the expected names it has
+    spaced: bool  # whether spaces after a separator are padding
     marks: list[str | None]  # each column's decimal mark
 
 
-def find_layout(path: Path, expect: Sequence[str], options: CsvOptions) -> Layout:
+def find_layout(source: TextSource, expect: Sequence[str], options: CsvOptions) -> Layout:
     """The header is the first line that holds the most of the expected names, under any separator."""
-    encoding = options.encoding or _encoding(path)
-    with open_text(path, encoding) as file:
+    with source.open() as file:
         head = file.read(HEAD)
     if not head.strip():
-        raise InputError(f"{path} is empty. Export the table again.")
+        raise InputError(f"{source.name} is empty. Export the table again.")
     if max(map(len, head.split("\n"))) > MAX_LINE:
-        raise line_too_long(path)
+        raise line_too_long(source)
     if len(head) == HEAD:
         head = head[: head.rfind("\n") + 1]
     choices = [
         (*_best_header(list(islice(_rows(head, separator), HEADER_WITHIN)), expect), separator)
         for separator in options.separator or SEPARATORS
     ]
-    _, (header_end, names), separator = max(choices, key=lambda choice: choice[0])
+    # Any sentence splits at its spaces, so they are the separator only where that finds more names.
+    score, (header_end, names), separator = max(choices, key=lambda one: (one[0][0], one[2] != " ", one[0]))
     if not names:
-        raise InputError(f"{path} has no header in its first {HEADER_WITHIN} lines. Put the column names first.")
+        raise InputError(f"{source.name} has no header in its first {HEADER_WITHIN} lines. Put the column names first.")
     if "\0" in "".join(names):
-        raise InputError(f"{path} is not {encoding} text. Name its encoding, as in --encoding utf-16-le.")
+        raise InputError(f"{source.name} is not {source.encoding} text. Name its encoding, as in --encoding utf-16-le.")
     body = [cells for line, cells in islice(_rows(head, separator), MARK_ROWS) if line > header_end and any(cells)]
     names = [name.strip() for name in names]
     if _has_row_names(names, body, head):
         names = ["", *names]
-    spaced = f"{separator} " in head.split("\n", header_end)[header_end - 1]
-    marks = _marks(body, len(names), separator, options.decimal)
-    return Layout(encoding, separator, header_end, names, spaced, marks)
+    lines = head.split("\n", header_end + MARK_ROWS)[header_end - 1 : header_end + MARK_ROWS]
+    spaced = f"{separator} " in lines[0] or (separator == " " and _lined_up(lines, len(names)))
+    return Layout(separator, header_end, names, score[0], spaced, _marks(body, len(names), separator))
 
 
-def line_too_long(path: Path) -> InputError:
-    return InputError(f"{path} has a line of over {MAX_LINE:,} characters, which is the limit. Save it as Parquet.")
-
-
-@contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
-    """The file as text, with every line end as a line feed and no byte order mark."""
-    with _open_bytes(path) as raw, io.TextIOWrapper(raw, encoding) as file:
-        try:
-            if file.read(1) != "\ufeff":
-                file.seek(0)
-            yield file
-        except UnicodeError as error:
-            raise InputError(
-                f"{path} is not all {encoding} text. Name its encoding, as in --encoding cp1252."
-            ) from error
-
-
-@contextmanager
-def _open_bytes(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
-    try:
-        with path.open("rb") as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {error}. Check that it is whole and readable.") from error
-
-
-def _encoding(path: Path) -> str:
-    with _open_bytes(path) as file:
-        head = file.read(HEAD)
-    if len(head) == HEAD and b"\0" not in head:
-        head = head[: max(head.rfind(b"\n"), head.rfind(b"\r"), 0)]  # so as not to end inside a character
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{path} is a workbook or an archive. Save the table as CSV or Parquet.")
-    if not (encoding := text_encoding(head)):
-        raise InputError(f"{path} is neither Parquet nor text in a usual encoding. If it is text, give --encoding.")
-    return encoding
+def line_too_long(source: TextSource) -> InputError:
+    return InputError(
+        f"{source.name} has a line of over {MAX_LINE:,} characters, which is the limit. Save it as Parquet."
+    )
 
 
 def _rows(head: str, separator: str) -> Iterator[Row]:
@@ -134,6 +97,11 @@ def _best_header(rows: list[Row], expect: Sequence[str]) -> tuple[tuple[int, ...
     return best
 
 
+def _lined_up(lines: list[str], width: int) -> bool:
+    """Whether rows that spaces part would be too long if each second space were an empty cell."""
+    return any(len(re.sub(r'"[^"]*"', "cell", line).split(" ")) > width for line in lines)
+
+
 def _has_row_names(names: list[str], body: list[list[str]], head: str) -> bool:
     """R's write.table gives its column of row names no heading."""
     if not body or any(len(cells) != len(names) + 1 for cells in body[:-1] or body):
@@ -141,10 +109,8 @@ def _has_row_names(names: list[str], body: list[list[str]], head: str) -> bool:
     return any(cells[-1] for cells in body) and (head.startswith('"') or [c[0] for c in body[:3]] == ["1", "2", "3"])
 
 
-def _marks(body: list[list[str]], width: int, separator: str, given: str | None) -> list[str | None]:
+def _marks(body: list[list[str]], width: int, separator: str) -> list[str | None]:
     """A column's own numbers settle its decimal mark; failing that, those of most other columns do."""
-    if given:
-        return [given] * width
     columns = ["\n".join(cells) for cells in zip(*(row[:width] for row in body if len(row) >= width), strict=True)]
     shown = [marks_shown(cells) for cells in columns] or [set()] * width
     points, commas = shown.count({"."}), shown.count({","})

@@ -20,36 +20,60 @@ _REWRITES = {
 }
 
 
-def parse_dates(text: pl.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell read day first and read month first; NaN where it is no date. They differ only for 03/04/2024."""
-    cell = pl.col("cell").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
-    for pattern, replacement in _REWRITES.items():
-        cell = cell.str.replace(pattern, replacement)
-    fields = text.to_frame("cell").select(
-        cell.str.extract_groups(rf"^{_DATE}(?:[t, ]+{_TIME} ?{_ZONE}?)?$").struct.unnest(),
-        dotted=cell.str.contains(r"^[0-9]+\."),
-    )
-    named_first, named_second = (pl.col(name).str.contains("[a-z]") for name in "ab")
-    day_first, month_first = _days("c", "b", "a"), _days("c", "a", "b")
-    days = fields.select(
-        (
-            pl.when(named_first)
-            .then(month_first)
-            .when(pl.col("a").str.len_chars() == 4)
-            .then(_days("a", "b", "c"))
-            .when(named_second | pl.col("dotted"))
-            .then(day_first)
-            .otherwise(reading)
-            + _seconds() / DAY
-        ).alias(name)
-        for name, reading in (("dmy", day_first), ("mdy", month_first))
-    )
-    return days["dmy"].to_numpy(), days["mdy"].to_numpy()
+Years = tuple[int, int]  # the first and the last
 
 
-def _days(year: str, month: str, day: str) -> pl.Expr:
+class WrittenDates:
+    """Cells of text, taken apart as dates."""
+
+    def __init__(self, text: pl.Series) -> None:
+        cell = pl.col("cell").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
+        for pattern, replacement in _REWRITES.items():
+            cell = cell.str.replace(pattern, replacement)
+        self._fields = text.to_frame("cell").select(
+            cell.str.extract_groups(rf"^{_DATE}(?:[t, ]+{_TIME} ?{_ZONE}?)?$").struct.unnest(),
+            dotted=cell.str.contains(r"^[0-9]+\."),
+        )
+
+    @property
+    def short_years(self) -> np.ndarray:
+        """The different years that are written with two digits."""
+        short = self._fields.filter(pl.col("c").str.len_chars() == 2, ~pl.col("a").str.contains("^[0-9]{4}$"))
+        return short["c"].unique().cast(pl.Int64).to_numpy()
+
+    def days(self, first_year: int = 1950) -> np.ndarray:
+        """[2, cells]: read day first and month first, which differ only for 03/04/2024; NaN where it is no date.
+
+        A year of two digits is taken from the hundred years that start with `first_year`.
+        """
+        named_first, named_second = (pl.col(name).str.contains("[a-z]") for name in "ab")
+        day_first, month_first = _days("c", "b", "a", first_year), _days("c", "a", "b", first_year)
+        days = self._fields.select(
+            (
+                pl.when(named_first)
+                .then(month_first)
+                .when(pl.col("a").str.len_chars() == 4)
+                .then(_days("a", "b", "c", first_year))
+                .when(named_second | pl.col("dotted"))
+                .then(day_first)
+                .otherwise(reading)
+                + _seconds() / DAY
+            ).alias(name)
+            for name, reading in (("dmy", day_first), ("mdy", month_first))
+        )
+        return days.to_numpy().T
+
+
+def centuries(years: Years) -> list[int]:
+    """The first of the hundred years that lie evenly around these; or, if these are more, of the two at their ends."""
+    first, last = years
+    return [first, last - 99] if last - first >= 100 else [(first + last) // 2 - 49]
+
+
+def _days(year: str, month: str, day: str, first_year: int) -> pl.Expr:
     number = pl.col(year).cast(pl.Int32, strict=False)
-    full_year = pl.when(pl.col(year).str.len_chars() == 2).then((number + 31) % 100 + 1969).otherwise(number)
+    is_short = pl.col(year).str.len_chars() == 2
+    full_year = pl.when(is_short).then((number - first_year) % 100 + first_year).otherwise(number)
     spelt = pl.format("{}-{}-{}", full_year, pl.col(month).replace(MONTH_NUMBERS), pl.col(day))
     return pl.when(full_year >= 1000).then(spelt.str.to_date("%Y-%m-%d", strict=False).cast(pl.Int32))
 

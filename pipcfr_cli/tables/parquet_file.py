@@ -1,9 +1,8 @@
-"""Reading Parquet files and data frames, which know their types and their length."""
+"""Reading Parquet files, which know their types and their length."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import count, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -13,51 +12,108 @@ import pyarrow.parquet as pq
 
 from pipcfr_cli.errors import InputError
 from pipcfr_cli.names import Header
+from pipcfr_cli.tables.dates import DAY
+from pipcfr_cli.tables.frame import PIECE_BYTES, Stream, for_arrow, pieces
 from pipcfr_cli.tables.part import Part, Piece
+from pipcfr_cli.tables.pinned import Pinned
 
 READ_BUFFER = 1 << 16  # for each column; without it a whole row group is read at once
 WHOLE_GROUP_BYTES = 100_000_000  # a row group up to this size is read in one go, which is twice as fast
-TEXT_BYTES = 40  # an allowance for a cell whose type has no fixed width
+PROBED_ROWS = 256
+INTERVAL_MS = (30 * 1000 * DAY, 1000 * DAY, 1)  # in a month, a day and a millisecond
+
+
+def open_parquet(path: Path) -> Part:
+    try:
+        return ParquetFile(path)
+    except InputError as error:
+        if isinstance(error.__cause__, pa.ArrowNotImplementedError):  # such as polars' Int128, in any column
+            return _through_polars(path)
+        raise
 
 
 class ParquetFile(Part):
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._file = Pinned(path)
         with self._open() as file:
             schema, self.rows = file.schema_arrow, file.metadata.num_rows
-            self.header, self.types = Header(schema.names, str(path)), schema.types
+            self._intervals = {
+                field.name
+                for field in schema
+                if field.type == pa.binary(12)
+                and any(leaf.path == field.name and leaf.converted_type == "INTERVAL" for leaf in file.schema)
+            }
+        self.header = Header(schema.names, str(path))
+        self.types = [pa.duration("ms") if field.name in self._intervals else field.type for field in schema]
 
     def read(self, places: Sequence[int], size: int, wanted: range, keep_gaps: bool) -> Iterator[Piece]:
         names = [self.header.names[place] for place in places]
-        kinds = [self.types[place] for place in places]
-        row_bytes = sum(kind.bit_width / 8 if pa.types.is_primitive(kind) else TEXT_BYTES for kind in kinds)
+        kinds = {name: self.types[place] for name, place in zip(names, places, strict=True)}
+        texts = [name for name, kind in kinds.items() if not pa.types.is_primitive(kind)]
         with self._open() as file:
-            for first, stretch in _stretches(file, list(dict.fromkeys(names)), row_bytes, size, wanted):
+            text_bytes = _text_bytes(file, texts)
+            row_bytes = text_bytes + sum(kind.bit_width / 8 for kind in kinds.values() if pa.types.is_primitive(kind))
+            size = min(size, int(PIECE_BYTES / (text_bytes + 1)) + 1)
+            for first, stretch in _stretches(file, list(kinds), row_bytes, size, wanted):
                 stretch.validate(full=True)  # polars trusts text to be UTF-8
-                yield from _pieces(stretch.select(names), first, size)
+                for name in self._intervals.intersection(kinds):
+                    stretch = stretch.set_column(stretch.schema.get_field_index(name), name, _durations(stretch[name]))
+                yield from pieces(stretch.select(names), first, size)
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
+        with _reading(self._file), pa.OSFile(bytes(self._file.path)) as file:
+            yield pq.ParquetFile(
+                file,
+                pre_buffer=False,
+                buffer_size=READ_BUFFER,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # nanoseconds wrap around outside the years 1677 to 2262
+            )
+
+
+def _through_polars(path: Path) -> Stream:
+    file, lazy = Pinned(path), for_arrow(pl.scan_parquet(path, glob=False, hive_partitioning=False))
+
+    def scan(names: list[str], size: int) -> Iterator[pa.Table]:
+        with _reading(file):
+            yield from takewhile(
+                len, (lazy.select(names).slice(at, size).collect().to_arrow() for at in count(0, size))
+            )
+
+    with _reading(file):
+        return Stream(str(path), lazy.clear().collect().to_arrow().schema, scan)
+
+
+@contextmanager
+def _reading(file: Pinned) -> Iterator[None]:
+    with file.unchanged():
         try:
-            with pa.OSFile(bytes(self._path)) as file:
-                yield pq.ParquetFile(file, pre_buffer=False, buffer_size=READ_BUFFER, page_checksum_verification=True)
-        except (OSError, UnicodeError, pa.ArrowException) as error:
-            raise InputError(f"Cannot read {self._path} as Parquet ({error}). Copy or export it again.") from error
+            yield
+        except MemoryError:  # no fault of the file
+            raise
+        except (OSError, UnicodeError, pa.ArrowException, pl.exceptions.PolarsError) as error:
+            raise InputError(f"Cannot read {file.path} as Parquet ({error}). Copy or export it again.") from error
 
 
-class Frame(Part):
-    """A polars, pandas or Arrow table in memory."""
+def _text_bytes(file: pq.ParquetFile, names: list[str]) -> float:
+    """About the most that a row takes in these columns. Stated sizes miss repeated cells, so the first are read too."""
+    if not names or not file.metadata.num_rows:
+        return 0
+    first = next(file.iter_batches(PROBED_ROWS, columns=names))
+    leaves = [place for place, leaf in enumerate(file.schema) if leaf.path in names]
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    stated = (
+        sum(group.column(leaf).total_uncompressed_size for leaf in leaves) / max(group.num_rows, 1) for group in groups
+    )
+    return max(first.nbytes / len(first), *stated)
 
-    def __init__(self, frame: object) -> None:
-        try:
-            self._table = frame.to_arrow() if isinstance(frame, pl.DataFrame) else pa.table(frame)
-        except (TypeError, ValueError, pa.ArrowException) as error:
-            raise InputError(f"Give a path, or a data frame with one type in each column ({error}).") from error
-        self.header = Header(self._table.schema.names, "the data frame")
-        self.types, self.rows = self._table.schema.types, self._table.num_rows
 
-    def read(self, places: Sequence[int], size: int, wanted: range, keep_gaps: bool) -> Iterator[Piece]:
-        return _pieces(self._table.select(places).slice(wanted.start), wanted.start, size)
+def _durations(intervals: pa.ChunkedArray) -> pa.Array:
+    """Parquet's INTERVAL is three unsigned numbers: months, days and milliseconds."""
+    cells = intervals.fill_null(bytes(12)).combine_chunks()
+    numbers = np.frombuffer(cells.buffers()[1], "<u4", 3 * len(cells), 12 * cells.offset).reshape(-1, 3)
+    return pa.array(numbers @ np.array(INTERVAL_MS), pa.duration("ms"), mask=intervals.is_null().to_numpy())
 
 
 def _stretches(
@@ -80,11 +136,3 @@ def _stretches(
                     yield first, pa.Table.from_batches([data])
                     first += len(data)
             first, groups = end, []
-
-
-def _pieces(table: pa.Table, first: int, size: int) -> Iterator[Piece]:
-    """Pieces of nearly equal length."""
-    count = math.ceil(len(table) / size)
-    for start, end in pairwise(len(table) * piece // max(count, 1) for piece in range(count + 1)):
-        (data,) = table.slice(start, end - start).combine_chunks().to_batches()
-        yield Piece(data, first + start, np.arange(first + start, first + end) + 1)

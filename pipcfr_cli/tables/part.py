@@ -16,12 +16,13 @@ SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "sp
 
 @dataclass(frozen=True)
 class CsvOptions:
-    """What the user says about a text file. Whatever is None is worked out from the file."""
+    """What the user says about a table's file. Whatever is None is worked out from the file."""
 
     separator: str | None = None
     decimal: str | None = None
     encoding: str | None = None
     dates: str | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         if self.separator is not None:
@@ -66,3 +67,7 @@ class Part(ABC):
     def decimal_mark(self, column: str) -> str | None:
         """The decimal mark of numbers written as text, or None if nothing shows it."""
         return "."
+
+    def codes(self, column: str) -> dict[str, float]:
+        """The number behind each label, if the file keeps this column as both."""
+        return {}

@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from pipcfr_cli.errors import InputError
+from pipcfr_cli.tables.cells import is_missing
 
 TEXT = pa.large_string()
 CALENDAR_SECONDS = 8e12  # either side of 1970; polars cannot spell dates much further off
@@ -43,9 +44,20 @@ def common_type(stored: Iterable[pa.DataType]) -> pa.DataType:
         return TEXT
 
 
+def is_empty(array: pa.Array) -> bool:
+    if _plain(array.type) == TEXT:
+        return is_missing(pl.Series(_cast(array, TEXT))).all()
+    return array.null_count == len(array)
+
+
 def convert(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """An array with nothing in it can become any type."""
+    return pa.nulls(len(array), kind) if _plain(array.type) != kind and is_empty(array) else _cast(array, kind)
+
+
+def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_dictionary(array.type):
-        return convert(array.dictionary, kind).take(array.indices)
+        return _cast(array.dictionary, kind).take(array.indices)
     if isinstance(array.type, pa.BaseExtensionType):
         return pa.array([None if cell is None else str(cell) for cell in array.to_pylist()], kind)
     return array.cast(kind)

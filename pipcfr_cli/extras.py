@@ -1,0 +1,21 @@
+"""The optional libraries, by the extra that installs them."""
+
+from importlib.util import find_spec
+
+from pipcfr_cli.errors import InputError
+
+EXTRAS = {
+    "trees": ("lightgbm",),
+    "forest": ("lightgbm", "econml"),
+    "excel": ("python_calamine",),
+    "stats": ("pyreadstat",),
+    "delta": ("deltalake",),
+}
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """`purpose` opens the sentence that says what is missing."""
+    if missing := [package for package in EXTRAS[extra] if not find_spec(package)]:
+        raise InputError(
+            f'{purpose} needs {" and ".join(missing)}. In the folder of pipcfr\'s source, run: pip install ".[{extra}]"'
+        )
