@@ -1,23 +1,36 @@
-"""The default estimator against the best peer, on the studies of studies.py or on fresh draws of worlds.py's.
+"""The default estimator against the best peer, on the studies of planted.py, studies.py, or fresh draws of BENCH's.
 
-    python benchmarks/accuracy.py BENCH [--draws 3] [--first 100] [--study NAME]... [--peer NAME]...
+    python benchmarks/accuracy.py BENCH [--draws 3] [--first 100] [--study NAME]... [--peer NAME]... [--keep FILE]
 
-BENCH holds worlds.py and peers.py, which needs econml, lightgbm and stochtree. The best peer is picked in hindsight.
+BENCH holds worlds.py, field.py and peers.py, which needs econml, lightgbm, stochtree and R's grf; the public tables are
+in BENCH/../data. The best peer is picked in hindsight. `--keep` holds the peers' errors between runs.
 """
 
 import argparse
+import json
 import sys
 import warnings
-from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import polars as pl
+from planted import PLANTED
 from studies import STUDIES, Study
 
 import pipcfr_cli as pipcfr
 
-ROLES = {"X": ["x*"], "T": "t", "S": ["s*"], "Y": "y"}
+ROLES = {"X": ["x*"], "T": "t", "Y": "y"}
 TEST_SHARE = 0.2
+
+
+def draw(make: Callable, seed: int) -> tuple[Study, Study]:
+    """The training rows and the test rows."""
+    drawn = make(np.random.default_rng(seed))
+    order = np.random.default_rng(seed).permutation(len(drawn.t))
+    train, test = np.split(order, [round(len(order) * (1 - TEST_SHARE))])
+    return tuple(Study(*(getattr(drawn, field)[rows] for field in Study._fields)) for rows in (train, test))
 
 
 def frame(study: Study) -> pl.DataFrame:
@@ -25,46 +38,61 @@ def frame(study: Study) -> pl.DataFrame:
     return pl.DataFrame(named | {"t": study.t, "y": study.y})
 
 
-def measure(study: Study, peers: list) -> dict[str, float]:
-    """Each method's PEHE on the last rows, and our intervals' coverage."""
-    cut = round(len(study.t) * (1 - TEST_SHARE))
-    table, tau = frame(study), study.tau[cut:]
-    found = {peer.__name__: peer(study.x[:cut], study.t[:cut], study.y[:cut])(study.x[cut:]).ravel() for peer in peers}
-    for name, roles in (("without S", ROLES | {"S": []}), ("pipcfr", ROLES)):
-        ours = pipcfr.predict(table[cut:], pipcfr.train(table[:cut], roles))
-        found[name] = ours["ite"].to_numpy()
-    covered = (ours["ite_low"].to_numpy() <= tau) & (tau <= ours["ite_high"].to_numpy())
-    return {name: np.sqrt(np.mean((ite - tau) ** 2)) for name, ite in found.items()} | {"covered": covered.mean()}
+def pehe(effects: np.ndarray, test: Study) -> float:
+    return float(np.sqrt(np.mean((effects.ravel() - test.tau) ** 2)))
+
+
+def ours(train: Study, test: Study, with_s: bool) -> tuple[float, float]:
+    """The PEHE and the intervals' coverage."""
+    roles = ROLES | {"S": ["s*"] if with_s and train.s.size else []}
+    found = pipcfr.predict(frame(test), pipcfr.train(frame(train), roles))
+    return pehe(found["ite"].to_numpy(), test), pl.Series(test.tau).is_between(
+        found["ite_low"], found["ite_high"]
+    ).mean()
+
+
+def peer_error(name: str, train: Study, test: Study) -> float:
+    import peers
+
+    if name in peers.ON_THE_INDEX and not train.s.size:
+        return np.inf
+    y = peers.surrogate_index(train.x, train.s, train.y) if name in peers.ON_THE_INDEX else train.y
+    return pehe(peers.LEARNERS[name](train.x, train.t, y)(test.x), test)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("bench")
+    parser.add_argument("bench", type=Path)
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--first", type=int, default=100, help="the first draw's seed")
     parser.add_argument("--study", action="append")
     parser.add_argument("--peer", action="append")
+    parser.add_argument("--keep", type=Path)
     options = parser.parse_args()
-    sys.path.append(options.bench)
-    from peers import PEERS
-    from worlds import WORLDS
+    sys.path.append(str(options.bench))
+    from peers import LEARNERS
+    from score import WORLDS
 
     warnings.simplefilter("ignore")
-    peers = [peer for peer in PEERS if peer.__name__ in (options.peer or [peer.__name__])]
+    makers = {name: partial(make, data=options.bench.resolve().parent / "data") for name, make in PLANTED.items()}
+    kept = json.loads(options.keep.read_text()) if options.keep and options.keep.exists() else {}
     print("| Study | Best peer | Its PEHE | Without S | pipcfr | Lead | Covered |\n|---|---|---|---|---|---|---|")
-    for name in options.study or STUDIES:
-        means: dict[str, float] = defaultdict(float)
-        for seed in range(options.first, options.first + options.draws):
-            drawn = (STUDIES | WORLDS)[name](np.random.default_rng(seed))
-            order = np.random.default_rng(seed).permutation(len(drawn.t))
-            study = Study(*(getattr(drawn, field)[order] for field in Study._fields))
-            for key, value in measure(study, peers).items():
-                means[key] += value / options.draws
-        best = min((peer.__name__ for peer in peers), key=means.__getitem__)
-        errors = " | ".join(f"{means[key]:.3g}" for key in (best, "without S", "pipcfr"))
-        print(
-            f"| {name} | {best} | {errors} | {means[best] / means['pipcfr']:.2f} | {means['covered']:.0%} |", flush=True
+    for name in options.study or makers:
+        seeds, errors = range(options.first, options.first + options.draws), {}
+        draws = [draw((makers | STUDIES | WORLDS)[name], seed) for seed in seeds]
+        for peer in options.peer or LEARNERS:
+            for seed, pair in zip(seeds, draws, strict=True):
+                if (key := f"{name} {peer} {seed}") not in kept:
+                    kept[key] = peer_error(peer, *pair)
+            errors[peer] = np.mean([kept[f"{name} {peer} {seed}"] for seed in seeds])
+        if options.keep:
+            options.keep.write_text(json.dumps(kept))
+        (without, _), (error, covered) = (
+            np.mean([ours(*pair, with_s) for pair in draws], 0) for with_s in (False, True)
         )
+        best = min(errors, key=errors.__getitem__)
+        figures = " | ".join(f"{value:.3g}" for value in (errors[best], without, error))
+        print(f"| {name} | {best} | {figures} | {errors[best] / error:.2f} | {covered:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

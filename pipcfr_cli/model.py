@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
     from pipcfr_cli.training.checkpoint import State
 
-FORMAT = Format("model", version=1, remedy="Check the path, or make the model again with `pipcfr train`.")
+# Version 2 only adds parts to the default estimator; where they are absent, it scores as version 1 did.
+FORMAT = Format("model", version=2, remedy="Check the path, or make the model again with `pipcfr train`.")
 
 Location = str | os.PathLike[str]
 

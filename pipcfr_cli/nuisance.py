@@ -4,23 +4,32 @@ They never see S, except to correct for rows whose outcome is missing.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from pipcfr_cli.encoding.encoded import Outcome
 from pipcfr_cli.rows import Rows
-from pipcfr_cli.surfaces.ground import Ground
-from pipcfr_cli.surfaces.inputs import Batch
-from pipcfr_cli.surfaces.learn import learn
+from pipcfr_cli.surfaces.adjustment import FIXED_EFFECTS
+from pipcfr_cli.surfaces.ground import Ground, inputs_of
+from pipcfr_cli.surfaces.inputs import AVERAGED_ROWS, Batch, each_fold, jackknife_variance, pick
+from pipcfr_cli.surfaces.logs import standardised
+from pipcfr_cli.surfaces.missing import Completed, complete
+from pipcfr_cli.surfaces.overlap import least_chance, unanswered
 from pipcfr_cli.surfaces.propensity import Propensity
-from pipcfr_cli.surfaces.surface import Surface, pick
-from pipcfr_cli.surfaces.teacher import Later, Teacher, learn_teacher
+from pipcfr_cli.surfaces.smoother import Smoother
+from pipcfr_cli.surfaces.surface import Surface
+from pipcfr_cli.surfaces.task import Target
 from pipcfr_cli.training.job import Job
 
 __all__ = ["Nuisance", "Propensity", "Scores", "fit_nuisance"]
 
-LEAST_CHANCE = 0.04  # of the average chance; smaller estimates are raised to it before anything is divided by them
+# How far the effect may differ among rows that the table cannot speak for, as standard deviations:
+OF_THE_EFFECT, OF_THE_NOISE = 0.75, 0.1
+CONFOUNDED = 0.005  # the share of the treatment's variance that X explains
+UNLEARNED = 2.0  # the jackknife misses what no fold learns; this factor for it was set by simulation
+MOST_GAIN = 100.0
 
 
 @dataclass
@@ -33,45 +42,29 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Completed:
-    """Y as a target for every row. Where some is missing, each row gets what X, T and S predict, plus its error if Y
-    is seen, divided by the chance of seeing it. The mean of that is right if either model is."""
+class Gaps:
+    """What the scores' own spread leaves out of each average effect's error. Each is [arms - 1] unless it says."""
 
-    outcome: Outcome
-    teacher: Teacher | None = None
-    seen: Surface | None = None
-
-    @property
-    def needs_s(self) -> bool:
-        return self.teacher is not None
-
-    @property
-    def binary(self) -> bool:
-        return self.outcome.kind == "binary"
+    no_overlap: Tensor  # the share of rows of a kind that never gets the arm, or never the control
+    no_outcome: Tensor  # the further share of a kind whose outcome is never seen
+    spread: Tensor  # the standard deviation of the effect among those
+    misfit: Tensor  # a standard deviation, for confounding that the models did not learn
+    floors: Tensor  # [arms] the chances below which overlap is lacking
+    confounded: int = -1  # a grouping that decides the treatment, and so leaves no overlap at all
+    adjusted: tuple[int, ...] = ()  # the groupings within which arms are compared
 
     @property
-    def unit(self) -> tuple[float, float]:
-        """The `low` and `span` that turn a two-valued Y into 0 and 1, and leave any other as it is."""
-        outcome = self.outcome
-        if not self.binary or outcome.low is None or outcome.high is None:
-            return 0.0, 1.0
-        return (outcome.low - outcome.mean) / outcome.scale, (outcome.high - outcome.low) / outcome.scale
+    def extrapolated(self) -> Tensor:
+        return self.no_overlap + self.no_outcome
 
-    def values(self, batch: Batch) -> Tensor:
-        rows = batch.rows
-        if self.teacher is None or self.seen is None:
-            return rows.y
-        imputed = self.teacher.predict(batch)
-        chance = pick(self.seen.means(self.teacher.later.inputs(batch)), rows.arm)
-        return imputed + rows.observed * (rows.y - imputed) / chance.clamp_min(LEAST_CHANCE * self.seen.level)
+    @property
+    def allowance(self) -> Tensor:
+        return (self.extrapolated * self.spread).hypot(self.misfit)
 
-    def target(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        low, span = self.unit
-        return (self.values(batch) - low) / span, batch.rows.weight
-
-    def restored(self, surface: Surface) -> Surface:
-        """A surface for `target`, in the unit of standardised Y."""
-        return replace(surface, low=self.unit[0], span=self.unit[1])
+    @property
+    def of_every_row(self) -> Tensor:
+        """The part of the allowance that a saved model cannot tell the rows of."""
+        return self.spread if self.confounded >= 0 else (self.no_outcome * self.spread).hypot(self.misfit)
 
 
 @dataclass(frozen=True)
@@ -79,6 +72,8 @@ class Nuisance:
     ground: Ground
     y: Completed
     plain: Surface  # Y from X and T alone
+    imbalance: Smoother | None  # of what the chances leave of the treatment, fitted to these very rows
+    gain: Tensor  # [arms, 1] makes each arm's weights add up, whatever floors and levels took from them
 
     @property
     def propensity(self) -> Propensity:
@@ -86,28 +81,94 @@ class Nuisance:
 
     @property
     def needs_s(self) -> bool:
-        return self.y.needs_s
+        return bool(self.y.corrections)
 
     def held_out(self, rows: Rows) -> Scores:
-        batch = self.ground.stream.batch(rows)
-        outcomes = self.plain.means(batch.held_out).T
-        if rows.propensity.shape[1]:
-            chances = divisors = rows.propensity
-        else:
-            chances = self.propensity.chances(batch.held_out).T
-            divisors = chances.clamp_min(LEAST_CHANCE * self.propensity.shares)
-        own = rows.arm[:, None] == torch.arange(self.plain.arms, device=rows.arm.device)
-        error = self.y.values(batch)[:, None] - outcomes
-        return Scores(outcomes, chances, outcomes + torch.where(own, error / divisors, 0))
+        return self.scores(self.ground.stream.batch(rows))
+
+    def scores(self, batch: Batch) -> Scores:
+        outcomes = self.plain.means(batch.held_out)
+        chances, surplus = self.surplus(batch)
+        error = self.y.values(batch, for_averages=True) - pick(outcomes, batch.rows.arm)
+        return Scores(outcomes.T, chances.T, (outcomes + error * (1 + self.gain * surplus)).T)
+
+    @cached_property
+    def floors(self) -> Tensor:
+        return least_chance(self.propensity.shares, self.ground.job.store.rows).clamp_min(1e-9)
+
+    def divisors(self, batch: Batch, chances: Tensor) -> Tensor:
+        """The chances [arms, rows], with estimates held away from 0."""
+        return chances if batch.rows.propensity.numel() else chances.maximum(self.floors[:, None])
+
+    def surplus(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """[arms, rows] the chances; and the inverse chance of each row's arm less 1, which averages 0 in any group."""
+        chances, with_levels = self.ground.chances(batch)
+        left = functional.one_hot(batch.rows.arm, len(chances)).T - with_levels
+        return chances, (left - self.imbalance(batch.inputs) if self.imbalance else left) / self.divisors(
+            batch, chances
+        )
+
+    @cached_property
+    def gaps(self) -> Gaps:
+        ground, sample = self.ground, self.ground.sample(with_s=False)
+        rows, outcomes, adjustment = sample.rows, self.plain.means(sample.held_out), ground.adjustment
+        share, known = rows.weight / rows.weight.sum().clamp_min(1e-12), bool(rows.propensity.numel())
+        chances, seen = ground.chances(sample)[0], self.y.chance_seen(sample).expand_as(outcomes)
+        overlap = chances / self.divisors(sample, chances) * (adjustment.confounded < 0)
+        arrived = (seen / least_chance(seen @ share, ground.job.store.rows)[:, None].clamp_min(1e-9)).clamp_max(1)
+        no_overlap, either = (unanswered(support) @ share for support in (overlap, overlap * arrived))
+
+        effects, weight = outcomes[1:] - outcomes[:1], share * rows.observed
+        noise = (rows.y - pick(outcomes, rows.arm)).abs() @ weight / weight.sum().clamp_min(1e-12)
+        mean = effects @ share
+        spread = ((effects - mean[:, None]).abs() @ share).hypot(OF_THE_EFFECT * mean).hypot(OF_THE_NOISE * noise)
+        misfit, floors = self._misfit(sample) * (not known), self.floors * (1e-6 if known else 1)
+        adjusted = tuple(part.grouping for part in adjustment.treatment.parts)
+        return Gaps(no_overlap, either - no_overlap, spread, misfit, floors, adjustment.confounded, adjusted)
+
+    def _misfit(self, sample: Batch) -> Tensor:
+        """The scores' bias is the product of the two models' errors. The jackknife over folds gives their sizes, and
+        they are taken to be as alike as the two models are."""
+        x = sample.inputs.blocks[0].T[:AVERAGED_ROWS]
+        inputs = [inputs_of(self.propensity, self.ground.signals, x, fold) for fold in each_fold(x)]
+        fits = torch.stack([torch.stack([self.plain.means(each), self.propensity.chances(each)]) for each in inputs])
+        chances = fits[:, 1].mean(0)
+        likeness = standardised(fits.mean(0)).prod(0).mean(1).abs()
+        bias = likeness * (jackknife_variance(fits).sqrt().prod(0) / self.divisors(sample, chances)).mean(1)
+        return UNLEARNED * (bias[1:] + bias[0])
+
+
+def outcome_target(job: Job, y: Completed) -> Target:
+    """A two-valued Y becomes 0 and 1."""
+    low, span = job.outcome.unit
+    return lambda batch: ((y.values(batch) - low) / span, y.weight(batch))
+
+
+def restored(job: Job, surface: Surface) -> Surface:
+    """A surface for `outcome_target`, in the unit of standardised Y."""
+    return replace(surface, low=job.outcome.unit[0], span=job.outcome.unit[1])
+
+
+def find_imbalance(ground: Ground, sample: Batch) -> Smoother | None:
+    """Shrinkage leaves a little of every confounder in both models, and many littles add up. Weights from which a
+    barely shrunk fit has been taken balance all of the pilot's features. A trial has no need of that."""
+    rows, (chances, with_levels) = sample.rows, ground.chances(sample)
+    explained = chances.var(1, correction=0) / (chances.mean(1) * (1 - chances.mean(1))).clamp_min(1e-9)
+    if rows.propensity.numel() or explained.max() < CONFOUNDED:
+        return None
+    left = functional.one_hot(rows.arm, len(chances)).T - with_levels
+    return ground.pilot.treatment.undersmoothed(sample.inputs, left, rows.weight, FIXED_EFFECTS)
 
 
 def fit_nuisance(job: Job) -> Nuisance:
-    ground, y = Ground.lay(job), Completed(job.outcome)
-    if job.store.missing_outcomes:
-        later = Later.over(ground)
-        task = later.task(lambda batch: (batch.rows.observed.float(), batch.rows.weight), logistic=True)
-        y = Completed(
-            job.outcome, learn_teacher(later, "missing outcomes"), learn(job, "Learning who is missing", task)
-        )
-    ground, plain = ground.learn("the outcome", y.target, y.needs_s, y.binary)
-    return Nuisance(ground, y, y.restored(plain))
+    ground = Ground.lay(job)
+    y = complete(ground)
+    ground, plain = ground.learn(
+        "the outcome from X", outcome_target(job, y), bool(y.corrections), job.outcome.kind == "binary"
+    )
+    sample = ground.sample(with_s=False)
+    nuisance = Nuisance(ground, y, restored(job, plain), find_imbalance(ground, sample), torch.ones(()))
+    chances, surplus = nuisance.surplus(sample)
+    found = (surplus * functional.one_hot(sample.rows.arm, len(chances)).T) @ sample.rows.weight
+    wanted = (1 - nuisance.divisors(sample, chances)) @ sample.rows.weight
+    return replace(nuisance, gain=torch.where(found > 0, wanted / found, 1).clamp_max(MOST_GAIN)[:, None])

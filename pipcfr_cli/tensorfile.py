@@ -20,7 +20,7 @@ BLANK = b"0" * 64  # stands in for the checksum while the checksum is computed
 @dataclass(frozen=True)
 class Format:
     kind: str  # such as "model"
-    version: int
+    version: int  # earlier ones are read too
     remedy: str  # the sentence that ends a refusal
 
     def write(self, path: Path, header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -55,9 +55,9 @@ class Format:
             raise InputError(f"{path} is damaged: it was cut short or altered after it was written. {self.remedy}")
         if label["kind"] != self.kind:
             raise InputError(f"{path} is a pipcfr {label['kind']}, not a {self.kind}. {self.remedy}")
-        if label["version"] != self.version:
+        if label["version"] not in range(1, self.version + 1):
             raise InputError(
-                f"{path} has format version {label['version']}, and this pipcfr reads version {self.version}. "
+                f"{path} has format version {label['version']}, and this pipcfr reads up to version {self.version}. "
                 f"It needs the pipcfr that wrote it. {self.remedy}"
             )
         return label["header"], content

@@ -35,7 +35,7 @@ def test_the_main_job(pipcfr):
     judged = pipcfr("evaluate", "test.csv", "--model", "m", "--by", "region", "--matched", "psm", "--cost", "coupon=5")
     assert "North" in judged.stdout and "policy" in judged.stdout
     card = json.loads(pipcfr("inspect", "m", "--json").stdout)
-    assert (card["version"], card["format"], card["summary"]) == (__version__, 1, summary)
+    assert (card["version"], card["format"], card["summary"]) == (__version__, 2, summary)
     assert card["roles"]["T"] == "offer" and card["settings"] == {"method": "pipcfr", "seed": 0}
 
 

@@ -17,7 +17,7 @@ from pipcfr_cli.evaluation.grouping import group_rows
 from pipcfr_cli.evaluation.result import Arm, Evaluation
 from pipcfr_cli.evaluation.truth import TruthErrors
 from pipcfr_cli.methods.base import Prediction
-from pipcfr_cli.nuisance import Scores
+from pipcfr_cli.nuisance import Gaps, Scores
 from pipcfr_cli.policy import Policy
 from pipcfr_cli.roles import load_roles
 from pipcfr_cli.rows import Team
@@ -53,7 +53,8 @@ class World:
             outcomes[:, 1] += by_fold * (rows.fold - 2)
             return Prediction(outcomes)
 
-        nuisance = SimpleNamespace(held_out=scores, needs_s=False)
+        gaps = Gaps(*torch.zeros(5, len(study.arms) - 1))
+        nuisance = SimpleNamespace(held_out=scores, needs_s=False, gaps=gaps)
         with stored(table, study, Team(torch.device("cpu")), by=grouping) as store:
             return judging.judge(store, nuisance, predict, study, cross_fitted=cross_fitted, by=grouping, **options)
 

@@ -42,7 +42,7 @@ def run(
         nuisance = fit_nuisance(job)
         fit = methods.fit(job, nuisance)
         progress("Evaluating", 0, None)
-        summary = judge(store, nuisance, fit.held_out, study, cross_fitted=True)
+        summary = judge(store, nuisance, fit.held_out, study, cross_fitted=True, best=fit.averages)
         summary.training = account(fit, settings.method, study)
         summary.warnings[:0] = study.warnings
         card = Card(settings=settings, study=study.model_copy(update={"s": Encoder()}), summary=summary)

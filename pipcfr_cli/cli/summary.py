@@ -24,7 +24,7 @@ def _print_findings(result: Evaluation) -> None:
         verdict = f"{arm.verdict}. " if arm.verdict else ""
         say()
         say(
-            f"{wording.comparison(result, label)}: {verdict}{wording.HEADLINES[arm.verdict]}.",
+            f"{wording.comparison(result, label)}: {verdict}{wording.headline(arm)}.",
             VERDICT_STYLES[arm.verdict],
         )
         for sentence in wording.about_arm(result, arm):

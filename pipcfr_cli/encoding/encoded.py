@@ -18,6 +18,18 @@ class Outcome(BaseModel):
     low: float | None = None  # the bounds that predictions keep to, in Y's unit
     high: float | None = None
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """Standardised, and infinite where there is none."""
+        low, high = -np.inf if self.low is None else self.low, np.inf if self.high is None else self.high
+        return (low - self.mean) / self.scale, (high - self.mean) / self.scale
+
+    @property
+    def unit(self) -> tuple[float, float]:
+        """The origin and span that turn a standardised two-valued Y into 0 and 1, and leave any other as it is."""
+        low, high = self.bounds if self.kind == "binary" else (0.0, 1.0)
+        return low, high - low
+
 
 @dataclass
 class Encoded:

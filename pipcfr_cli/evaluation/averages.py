@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipcfr_cli.evaluation.overlap import poorly_compared
+from pipcfr_cli.evaluation.overlap import inverse_chances, poorly_compared
 from pipcfr_cli.evaluation.result import Group, Interval, Level
 from pipcfr_cli.evaluation.scored import Scored
-from pipcfr_cli.evaluation.tally import Tally
+from pipcfr_cli.evaluation.tally import Doubts, Tally
 from pipcfr_cli.rows import Team
 
 SUBGROUP_OUTCOMES = 5  # the fewest in each arm for a subgroup to get an observed effect
@@ -36,14 +36,14 @@ class Mean:
     def pool(self, team: Team) -> None:
         self._tally.pool(team)
 
-    def level(self) -> Level:
+    def level(self, added: float) -> Level:
         tally, seen_weight = self._tally, self._tally.total("seen_weight")
         return Level(
             rows=round(tally.total("rows")),
             outcomes=round(tally.total("seen")),
             clusters=tally.clusters("seen_weight"),
             raw_mean=tally.total("y") / seen_weight if seen_weight else None,
-            mean=tally.mean("score"),
+            mean=tally.mean("score", doubts=Doubts(added)),
         )
 
     def surplus(self) -> Interval | None:
@@ -62,7 +62,11 @@ class Average:
     def add(self, rows: Scored) -> None:
         weight, score = rows.weight, rows.weight * rows.score(self.arm)
         poor = poorly_compared(rows, self.arm, self._shares)
-        self._by_overlap.add(rows.cluster, poor, weight=weight, score=score, control=weight * rows.robust[:, 0])
+        inverse = inverse_chances(rows, self._shares)[:, [0, self.arm]].sum(1)
+        noise = (weight * rows.observed * rows.residual) ** 2 * inverse
+        self._by_overlap.add(
+            rows.cluster, poor, weight=weight, score=score, control=weight * rows.robust[:, 0], noise=noise
+        )
         for subgroup in rows.extra.T if self._labels else ():
             self._by_subgroup.add(
                 rows.cluster,
@@ -80,8 +84,12 @@ class Average:
         self._by_overlap.pool(team)
         self._by_subgroup.pool(team)
 
-    def effect(self) -> Interval | None:
-        return self._by_overlap.mean("score")
+    def effect(self, added: float) -> Interval | None:
+        """`added` is a variance that the scores do not show."""
+        return self._by_overlap.mean("score", doubts=Doubts(added, self._borrowed()))
+
+    def _borrowed(self) -> float:
+        return self._by_overlap.total("noise") / self._by_overlap.total("weight") ** 2
 
     def effect_with_overlap(self) -> Interval | None:
         return self._by_overlap.mean("score", 0)
@@ -89,11 +97,13 @@ class Average:
     def poor_share(self) -> float:
         return self._by_overlap.total("weight", 1) / self._by_overlap.total("weight")
 
-    def lift(self) -> Interval | None:
+    def lift(self, added: float, effect: float) -> Interval | None:
         control = self._by_overlap.mean("control")
         if control is None or control.low <= 0:
             return None
-        return self._by_overlap.jackknife(lambda mean: mean["score"] / mean["control"])
+        doubts = Doubts(added / control.estimate**2, self._borrowed() / control.estimate**2)
+        lift = self._by_overlap.jackknife(lambda mean: mean["score"] / mean["control"], doubts=doubts)
+        return lift and lift.moved(effect / control.estimate - lift.estimate)
 
     def subgroups(self) -> list[Group]:
         tally, groups = self._by_subgroup, []

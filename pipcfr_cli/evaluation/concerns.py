@@ -1,6 +1,6 @@
 """What should worry the user, in sentences."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pipcfr_cli.evaluation.result import Arm, Evaluation, Interval, Level
 from pipcfr_cli.evaluation.wording import comparison, count, number, percent, span
@@ -8,6 +8,7 @@ from pipcfr_cli.evaluation.wording import comparison, count, number, percent, sp
 FEW_OUTCOMES = 30
 FEW_CLUSTERS = 10
 POOR_SHARE = 0.02  # of rows with poor overlap
+MISFIT_SHARE = 0.25  # of an interval's half width
 IMBALANCE = 0.1  # the usual limit for a standardised difference
 
 
@@ -22,6 +23,13 @@ def about_giveaways(of_treatment: Sequence[str], of_outcome: Sequence[str]) -> I
             f"The X column '{column}' all but gives away the outcome. "
             "Unless it was known before treatment, move it to S or leave it out: in X it hides the effect."
         )
+
+
+def about_assigned_groups(column: str) -> str:
+    return (
+        f"Rows with the same '{column}' all but always share an arm, so its effect cannot be told from the "
+        f"treatment's. If whole groups were assigned at random, name it as `cluster` in the roles."
+    )
 
 
 def about_outlier(outcome: str, value: float | None) -> Iterator[str]:
@@ -65,7 +73,12 @@ def about_targeting(summary: Evaluation) -> list[str]:
 
 def about_arm(result: Evaluation, label: str, arm: Arm) -> Iterator[str]:
     pair = comparison(result, label)
-    if arm.ate is None:
+    if arm.ate is None and arm.extrapolated:
+        yield (
+            f"{pair}: for {percent(arm.extrapolated)} of rows the table has no like rows with an outcome in both arms, "
+            "so it cannot show the effect. None is reported, and the model's effects are guesses."
+        )
+    elif arm.ate is None:
         yield f"{pair}: all the weight is in one cluster, so the effect has no interval and is not reported."
     elif arm.autoc is None:
         yield f"{pair}: too few held-out rows or clusters to judge who gains more. Rely on the average effect alone."
@@ -80,10 +93,28 @@ def about_arm(result: Evaluation, label: str, arm: Arm) -> Iterator[str]:
         rest = rest if overlap.ate_elsewhere else "No like rows are left to compare, so trust none of the estimates."
         yield (
             f"{pair}: {percent(overlap.poor_share)} of rows almost never get one of the two{where}. "
-            f"Their effects are extrapolated, and `predict` marks such rows. {rest}"
+            f"Their effects are extrapolated, so the intervals are wider, and `predict` marks such rows. {rest}"
         )
     elif (balance := arm.balance) and balance.after > IMBALANCE + balance.by_chance:
         yield (
             f"{pair}: after weighting, the two still differ on '{balance.column}' by {balance.after:.2f} standard "
             "deviations, so the estimates lean on the outcome model."
+        )
+
+
+def about_gaps(
+    result: Evaluation, label: str, no_outcome: float, where: Callable[[], str | None], misfit: float
+) -> Iterator[str]:
+    """Why an interval is wider than its rows alone would make it."""
+    pair, ate = comparison(result, label), result.arms[label].ate
+    if no_outcome >= POOR_SHARE:
+        often = f", most often where {place}" if (place := where()) else ""
+        yield (
+            f"{pair}: {percent(no_outcome)} of rows are of a kind whose outcome is almost never seen{often}. "
+            "Their effects are extrapolated from the other rows, so the intervals are wider."
+        )
+    if ate and misfit > MISFIT_SHARE * (ate.high - ate.low) / 2:
+        yield (
+            f"{pair}: X drives the treatment and the outcome in ways that this many rows show only roughly. "
+            "The intervals are wider for the confounding that may be left."
         )

@@ -9,7 +9,16 @@ from pipcfr_cli.evaluation.earnings import Earnings
 from pipcfr_cli.evaluation.grouping import Grouping
 from pipcfr_cli.evaluation.matching import record_matched
 from pipcfr_cli.evaluation.overlap import robustness
-from pipcfr_cli.evaluation.result import Arm, Evaluation, Matching, NamedResponse, Overlap, PostTreatment, Training
+from pipcfr_cli.evaluation.result import (
+    Arm,
+    Evaluation,
+    Interval,
+    Matching,
+    NamedResponse,
+    Overlap,
+    PostTreatment,
+    Training,
+)
 from pipcfr_cli.evaluation.sample import Sample
 from pipcfr_cli.evaluation.scored import Predict, Scorer, as_array
 from pipcfr_cli.evaluation.variation import Variation
@@ -19,6 +28,7 @@ from pipcfr_cli.policy import Policy
 from pipcfr_cli.rows import Store
 from pipcfr_cli.settings import FOLDS
 
+UNANSWERABLE = 0.9  # the share of rows, extrapolated to, from which no effect is given
 SAMPLE_ROWS = 50_000
 SAMPLE_CELLS = 6_000_000  # wide tables get a smaller sample
 
@@ -33,8 +43,12 @@ def judge(
     policy: Policy | None = None,
     by: Grouping | None = None,
     matched: Matching | None = None,
+    best: list[float] | None = None,
 ) -> Evaluation:
-    """`cross_fitted` says that each fold has a model of its own. Every process calls this and gets the same result."""
+    """`cross_fitted` says that each fold has a model of its own. Every process calls this and gets the same result.
+
+    `best` are a method's own estimates of the average effects, standardised. They get the scores' intervals.
+    """
     scorer = Scorer(nuisance, predict, study.outcome, cross_fitted)
     width = 1 + store.shape.x + store.shape.s * nuisance.needs_s
     drawn = store.sample(min(SAMPLE_ROWS, SAMPLE_CELLS // width), nuisance.needs_s)
@@ -47,30 +61,43 @@ def judge(
     earnings = [Earnings(policy, study.arms, ranked)] if policy else []
     _sum_rows(store, scorer, [*means, *averages], [*variations, *earnings])
 
+    gaps, scale = nuisance.gaps, study.outcome.scale
+    added, extrapolated = (as_array(part.double()) for part in ((gaps.allowance * scale) ** 2, gaps.extrapolated))
+    levels = [mean.level(variance) for mean, variance in zip(means, [added.min(), *added], strict=True)]
+    arms = []
+    for place, (average, variation, level) in enumerate(zip(averages, variations, levels[1:], strict=True)):
+        ate = average.effect(added[place]) if extrapolated[place] < UNANSWERABLE else None
+        move = best[place] * scale - ate.estimate if ate and best else 0.0
+        level.mean = level.mean.moved(move) if level.mean and ate else None
+        arms.append(_arm(average, variation, sample, ate and ate.moved(move), added[place], extrapolated[place]))
     result = Evaluation(
         rows=study.rows,
-        arms={
-            study.arms[average.arm]: _arm(average, variation, sample)
-            for average, variation in zip(averages, variations, strict=True)
-        },
+        arms=dict(zip(study.arms[1:], arms, strict=True)),
         outcome=study.roles.Y,
         rows_without_treatment=study.untreated,
         rows_without_outcome=sum(study.arm_missing),
-        levels={study.arms[mean.arm]: mean.level() for mean in means},
+        levels=dict(zip(study.arms, levels, strict=True)),
+        within=list(dict.fromkeys(study.groupings[place].column for place in gaps.adjusted)),
         by=by.column if by else None,
         matched=matched,
-        policy=earnings[0].value() if earnings else None,
+        policy=earnings[0].value() if earnings and extrapolated.max() < UNANSWERABLE else None,
     )
     if matched:
         record_matched(list(result.arms.values()), store, scorer, matched)
 
-    result.warnings += concerns.about_giveaways(sample.giving_away_treatment(), sample.giving_away_outcome())
+    if gaps.confounded >= 0:
+        result.warnings.append(concerns.about_assigned_groups(study.groupings[gaps.confounded].column))
+    deciding = [name for name in sample.giving_away_treatment() if name != study.roles.cluster]
+    result.warnings += concerns.about_giveaways(deciding * (gaps.confounded < 0), sample.giving_away_outcome())
     result.warnings += concerns.about_outlier(result.outcome, sample.dominant_outcome())
     result.warnings += concerns.about_small_arms(result.levels)
-    for (label, arm), mean in zip(result.arms.items(), means[1:], strict=True):
+    for place, ((label, arm), mean) in enumerate(zip(result.arms.items(), means[1:], strict=True)):
         if study.roles.propensity is not None:
             result.warnings += concerns.about_known_chances(label, mean.surplus())
         result.warnings += concerns.about_arm(result, label, arm)
+        result.warnings += concerns.about_gaps(
+            result, label, float(gaps.no_outcome[place]), sample.where_outcomes_lack, float(gaps.misfit[place]) * scale
+        )
     return result
 
 
@@ -88,13 +115,16 @@ def _sum_rows(
         part.pool(store.team)
 
 
-def _arm(average: Average, variation: Variation, sample: Sample) -> Arm:
-    index, ate, poor_share = average.arm, average.effect(), average.poor_share()
+def _arm(
+    average: Average, variation: Variation, sample: Sample, ate: Interval | None, added: float, extrapolated: float
+) -> Arm:
+    index, poor_share = average.arm, average.poor_share()
     arm = Arm(
         ate=ate,
-        lift=average.lift(),
+        extrapolated=round(extrapolated, 3) or None,
+        lift=average.lift(added, ate.estimate) if ate else None,
         sensitivity=robustness(ate.estimate, sample.rows, index, sample.shares) if ate else None,
-        subgroups=average.subgroups() or None,
+        subgroups=(average.subgroups() or None) if ate else None,
         drivers=sample.drivers(index),
         overlap=Overlap(
             poor_share=poor_share,
@@ -105,7 +135,8 @@ def _arm(average: Average, variation: Variation, sample: Sample) -> Arm:
         balance=sample.balance(index),
         spread=sample.spread(index),
     )
-    variation.record(arm)
+    if ate:
+        variation.record(arm)
     varies, has_effect = arm.autoc and arm.autoc.low > 0, ate and ate.excludes_zero
     arm.verdict = "varies" if varies else "average-only" if has_effect else "undetected"
     return arm
@@ -128,6 +159,9 @@ def account(fit: Fit, method: str, study: Study) -> Training:
             for response in contribution.responses
         ]
         training.post_treatment = PostTreatment(
-            noise_removed=contribution.noise_removed, responses=responses, put_back=by_arm(contribution.put_back)
+            narrowing=contribution.narrowing,
+            noise_removed=contribution.noise_removed,
+            responses=responses,
+            put_back=by_arm(contribution.put_back),
         )
     return training

@@ -7,10 +7,10 @@ import numpy as np
 from torch import Tensor
 
 from pipcfr_cli.evaluation.scored import Scored
+from pipcfr_cli.surfaces.overlap import POOR
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 
-POOR = 0.1  # of the arm's share of rows, so that a rare arm given at random is not mistaken for poor overlap
 CHANCE_ERRORS = 4  # standard errors: the largest of hundreds of chance differences stays under this
 
 
@@ -27,7 +27,7 @@ def poorly_compared(rows: Scored, arm: int, shares: np.ndarray) -> np.ndarray:
 
 def inverse_chances(rows: Scored, shares: np.ndarray) -> np.ndarray:
     """[rows, arms], held finite where overlap is poor."""
-    return 1 / np.maximum(rows.propensity, POOR * shares / 5)
+    return 1 / np.maximum(rows.propensity, POOR * shares)
 
 
 def imbalance(x: np.ndarray, rows: Scored, arm: int, weight: np.ndarray) -> tuple[np.ndarray, float]:

@@ -23,6 +23,15 @@ class Interval(Finding):
     def excludes_zero(self) -> bool:
         return self.low > 0 or self.high < 0
 
+    def spanning(self, other: "Interval") -> "Interval":
+        """The other's estimate, with a range that holds both."""
+        return Interval(estimate=other.estimate, low=min(self.low, other.low), high=max(self.high, other.high))
+
+    def moved(self, by: float) -> "Interval":
+        """The same range, or a little more, beside a better estimate."""
+        better = self.estimate + by
+        return self.spanning(Interval(estimate=better, low=better, high=better))
+
 
 class Level(Finding):
     """The rows of one arm."""
@@ -86,6 +95,7 @@ class Arm(Finding):
     """One arm against the control."""
 
     ate: Interval | None = None
+    extrapolated: float | None = None  # the share of rows that the table cannot speak for; near 1 there is no `ate`
     lift: Interval | None = None  # as a share of the control's mean, where that is clearly positive
     verdict: Verdict | None = None
     autoc: Interval | None = None
@@ -122,6 +132,7 @@ class NamedResponse(Finding):
 class PostTreatment(Finding):
     """What S did for the default estimator."""
 
+    narrowing: float | None = None  # the share by which the row intervals are narrower than without S
     noise_removed: float
     responses: list[NamedResponse]
     put_back: dict[str, float]  # by arm
@@ -143,6 +154,7 @@ class Evaluation(Finding):
     rows_without_treatment: int = 0
     rows_without_outcome: int = 0
     levels: dict[str, Level] = {}  # every arm, the control first; empty where the table lacks T or Y
+    within: list[str] = []  # the columns of X, or the cluster, within whose groups the arms are compared
     by: str | None = None
     matched: Matching | None = None
     policy: PolicyValue | None = None

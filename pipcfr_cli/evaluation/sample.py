@@ -50,11 +50,16 @@ class Sample:
         return [_histogram(side.propensity[:, arm], side.weight, 0, 1) for side in sides]
 
     def where_overlap_is_poor(self, arm: int) -> str | None:
-        """The column that best tells the rows with poor overlap from the rest, and where on it they are commonest."""
-        poor = poorly_compared(self.rows, arm, self.shares)
-        everyone = np.ones(len(poor), bool)
-        for _, column in explaining(self._columns, poor, everyone)[:1]:
-            worst = max(column.profile(poor, everyone), key=lambda point: point.mean)
+        return self._where(poorly_compared(self.rows, arm, self.shares))
+
+    def where_outcomes_lack(self) -> str | None:
+        return self._where((~self.rows.observed).astype(int))
+
+    def _where(self, marked: np.ndarray) -> str | None:
+        """The column that best tells the marked rows from the rest, and where on it they are commonest."""
+        everyone = np.ones(len(marked), bool)
+        for _, column in explaining(self._columns, marked, everyone)[:1]:
+            worst = max(column.profile(marked, everyone), key=lambda point: point.mean)
             return f"'{column.name}' is {'about ' * worst.on_scale}{worst.value}"
         return None
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,13 +14,30 @@ from pipcfr_cli.rows import Team
 
 Means = dict[str, np.ndarray]
 
-STUDENT_975 = {math.inf: 1.95996, 30: 2.0423, 10: 2.2281, 5: 2.5706, 3: 3.1824, 2: 4.3027, 1.5: 6.0167, 1: 12.7062}
+BORROWED_FREEDOM = 30
+NORMAL = 1.95996
+STUDENT_975 = {math.inf: NORMAL, 30: 2.0423, 10: 2.2281, 5: 2.5706, 3: 3.1824, 2: 4.3027, 1.5: 6.0167, 1: 12.7062}
 
 
-def interval(estimate: float, error: float, freedom: float) -> Interval:
-    """The 95% interval by Student's t, whose logarithm is nearly straight in 1 / degrees of freedom."""
+class Doubts(NamedTuple):
+    """What the rows' own spread may hide of a statistic's variance."""
+
+    added: float = 0.0  # for extrapolation and misfit
+    borrowed: float = 0.0  # the variance, were the rows of a small arm as noisy as all the rows
+
+
+NO_DOUBTS = Doubts()
+
+
+def interval(estimate: float, error: float, freedom: float, skewness: float = 0.0, added: float = 0.0) -> Interval:
+    """The 95% interval by Student's t, whose logarithm is nearly straight in 1 / degrees of freedom.
+
+    On the side of a long tail it reaches at least as far as the Cornish-Fisher expansion asks. `added` is a variance.
+    """
     quantile = math.exp(np.interp(1 / freedom, [1 / key for key in STUDENT_975], np.log(list(STUDENT_975.values()))))
-    return Interval(estimate=estimate, low=estimate - quantile * error, high=estimate + quantile * error)
+    quantiles = (max(quantile, NORMAL + side * skewness * (2 * NORMAL**2 + 1) / 6) for side in (-1, 1))
+    below, above = (math.hypot(each * error, NORMAL * math.sqrt(added)) for each in quantiles)
+    return Interval(estimate=estimate, low=estimate - below, high=estimate + above)
 
 
 def pooled(sums: np.ndarray, team: Team) -> np.ndarray:
@@ -56,10 +74,12 @@ class Tally:
         """How many have some of this quantity."""
         return int(np.count_nonzero(self._by_cluster(name)))
 
-    def mean(self, name: str, group: int | None = None) -> Interval | None:
-        return self.jackknife(lambda means: means[name], group)
+    def mean(self, name: str, group: int | None = None, doubts: Doubts = NO_DOUBTS) -> Interval | None:
+        return self.jackknife(lambda means: means[name], group, doubts)
 
-    def jackknife(self, statistic: Callable[[Means], np.ndarray], group: int | None = None) -> Interval | None:
+    def jackknife(
+        self, statistic: Callable[[Means], np.ndarray], group: int | None = None, doubts: Doubts = NO_DOUBTS
+    ) -> Interval | None:
         """The interval for a smooth function of the quantities' means; None where the clusters do not allow one."""
         present = self._by_cluster("weight", group) > 0
         clusters = int(present.sum())
@@ -71,9 +91,15 @@ class Tally:
             values = statistic({name: total / totals["weight"] for name, total in totals.items()})
         if not np.isfinite(values).all():
             return None
-        squares = (values[1:] - values[1:].mean()) ** 2
+        influence = values[1:].mean() - values[1:]
+        squares = influence**2
         spread = squares.sum()
         # Satterthwaite: where a few clusters carry the variance, as with a rare arm or outcome, it is itself uncertain.
         unevenness = ((squares / spread) ** 2).sum() - 1 / clusters if spread else 0
         freedom = 1 / max(unevenness / 2, 1 / (clusters - 1))
-        return interval(float(values[0]), math.sqrt(spread * (1 - 1 / clusters)), freedom)
+        skewness = ((influence / math.sqrt(spread)) ** 3).sum() if spread else 0
+        own = spread * (1 - 1 / clusters)
+        found = interval(float(values[0]), math.sqrt(own), freedom, skewness, doubts.added)
+        # A small arm that happens to miss the long tail looks both lower and steadier than it is.
+        shrunk = (freedom * own + BORROWED_FREEDOM * doubts.borrowed) / (freedom + BORROWED_FREEDOM)
+        return found.spanning(interval(found.estimate, math.sqrt(shrunk), math.inf, added=doubts.added))

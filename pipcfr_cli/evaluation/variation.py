@@ -68,5 +68,5 @@ class Variation:
         ]
 
     def _widen(self, found: Interval) -> Interval:
-        reach = self._widening * (found.high - found.estimate)
-        return Interval(estimate=found.estimate, low=found.estimate - reach, high=found.estimate + reach)
+        low, high = (found.estimate + self._widening * (end - found.estimate) for end in (found.low, found.high))
+        return Interval(estimate=found.estimate, low=low, high=high)

@@ -4,7 +4,7 @@ import math
 
 from pipcfr_cli.evaluation.result import Arm, Balance, Evaluation, Group, Interval, Overlap, Training
 
-NO_USE = 0.01  # a share of noise too small to speak of
+NO_USE = 0.05  # a share by which intervals may differ by chance
 MOSTLY = 0.5  # of rows with poor overlap, beyond which the verdict itself is in doubt
 
 HEADLINES = {
@@ -15,11 +15,15 @@ HEADLINES = {
 }
 
 
+def headline(arm: Arm) -> str:
+    return "This table cannot show the effect" if arm.verdict and arm.ate is None else HEADLINES[arm.verdict]
+
+
 def number(value: float | None, beside: Interval | None = None) -> str:
     """`value` to two digits of the half width of the interval beside it, or else to three digits of its own."""
     if value is None:
         return "-"
-    size = (beside.high - beside.estimate if beside else 0) or abs(value) / 10
+    size = ((beside.high - beside.low) / 2 if beside else 0) or abs(value) / 10
     decimals = 1 - math.floor(math.log10(size)) if size else 0
     return f"{value:.3g}" if decimals > 8 or abs(value) >= 1e15 else f"{value:z,.{max(decimals, 0)}f}"
 
@@ -71,7 +75,14 @@ def about_rows(result: Evaluation) -> str:
         parts.append(f"of which {result.rows_without_outcome:,} with no outcome (the estimates are corrected for them)")
     left_out = f" Left out: {count(result.rows_without_treatment, 'row')} with no treatment."
     intervals = " Ranges in brackets are 95% intervals."
-    return ", ".join(parts) + "." + left_out * bool(result.rows_without_treatment) + intervals * bool(result.levels)
+    within = f" Arms are compared within each {' and each '.join(map(repr, result.within))}." * bool(result.within)
+    return (
+        ", ".join(parts)
+        + "."
+        + left_out * bool(result.rows_without_treatment)
+        + within
+        + intervals * bool(result.levels)
+    )
 
 
 def levels_table(result: Evaluation) -> list[list[str]]:
@@ -98,7 +109,7 @@ def about_arm(result: Evaluation, arm: Arm) -> list[str]:
     if arm.overlap and arm.overlap.poor_share > MOSTLY:
         sentences.append(
             f"Beware: {percent(arm.overlap.poor_share)} of rows have no like rows in the other arm. "
-            "The verdict and the figures rest on extrapolation, which the intervals do not allow for."
+            "The verdict and the figures rest on extrapolation."
         )
     if arm.ate:
         lift = f", a lift of {percent(arm.lift.estimate)} ({percent_bounds(arm.lift)})" if arm.lift else ""
@@ -168,22 +179,19 @@ def about_policy(result: Evaluation) -> list[str]:
 def about_training(training: Training | None) -> list[str]:
     if training is None or (account := training.post_treatment) is None:
         return training.notes if training else []
-    if account.noise_removed < NO_USE and not account.responses:
-        return ["S was of no use: it neither sharpened the estimate nor showed a response.", *training.notes]
-    responses = [
-        f"A response to the treatment shows in {', '.join(response.columns)}; "
-        f"a typical one moves the effect by {_by_arm(response.weights)}."
-        for response in account.responses
-    ] or ["It showed no response to the treatment that depends on X."]
-    if account.noise_removed < NO_USE:
-        return ["Taking noise out with S did not improve the estimate.", *responses, *training.notes]
-    put_back = (
-        f"Some effect went out with the noise and was put back: typically {_by_arm(account.put_back)}."
-        if any(account.put_back.values())
-        else "No effect was found to have gone out with the noise, so none was put back."
-    )
-    removed = f"S removed {percent(account.noise_removed)} of the noise in the outcome."
-    return [removed, put_back, *responses, *training.notes]
+    if account.narrowing is None:  # a model of format 1 did not measure it
+        return training.notes
+    if account.narrowing < NO_USE:
+        return ["S did not narrow the row intervals: it is not worth collecting for this question.", *training.notes]
+    sentences = [f"With S the row intervals are {percent(account.narrowing)} narrower than without it."]
+    if account.noise_removed:
+        sentences.append(f"It accounts for {percent(account.noise_removed)} of the noise in the outcome.")
+    for response in account.responses:
+        sentences.append(
+            f"A response to the treatment shows in {', '.join(response.columns)}; "
+            f"a typical one moves the effect by {_by_arm(response.weights)}."
+        )
+    return [*sentences, *training.notes]
 
 
 def _by_arm(values: dict[str, float]) -> str:

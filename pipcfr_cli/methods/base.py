@@ -39,6 +39,7 @@ class Response(BaseModel):
 class Contribution(BaseModel):
     """What S did for the default estimator."""
 
+    narrowing: float = 0.0  # the share by which the row intervals are narrower than without S
     noise_removed: float  # share of the variance that X and T leave unexplained
     responses: list[Response]
     put_back: list[float]  # for each arm but the control, the root mean square of the effect added back
@@ -51,3 +52,4 @@ class Fit:
     curves: dict[str, list[float]] = field(default_factory=dict)  # held-out losses by epoch
     contribution: Contribution | None = None
     notes: list[str] = field(default_factory=list)  # plain sentences for the user
+    averages: list[float] | None = None  # of each arm's effects, if the method centres them on its best estimate

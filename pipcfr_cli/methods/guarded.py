@@ -1,52 +1,45 @@
 """The default estimator: PIPCFR with guards. docs/estimator.md explains it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from pipcfr_cli.methods.base import Contribution, Fit, Prediction, Response
-from pipcfr_cli.nuisance import Nuisance
-from pipcfr_cli.settings import FOLDS
+from pipcfr_cli.methods.centring import centred
+from pipcfr_cli.methods.distilling import Distillation
+from pipcfr_cli.nuisance import Nuisance, outcome_target, restored
 from pipcfr_cli.surfaces.blend import Blend, mix, weigh
-from pipcfr_cli.surfaces.ground import Ground, Signal, signal_values
-from pipcfr_cli.surfaces.inputs import AVERAGED_ROWS, Batch, Inputs
+from pipcfr_cli.surfaces.ground import Ground
+from pipcfr_cli.surfaces.inputs import Batch, Inputs, pick
 from pipcfr_cli.surfaces.learn import learn
-from pipcfr_cli.surfaces.propensity import Propensity
+from pipcfr_cli.surfaces.noise import Noise
+from pipcfr_cli.surfaces.patterns import ArmNoise, Pattern, SmoothBasis, clearest_blend, fit_pattern, tamed
 from pipcfr_cli.surfaces.responses import Directions, find_directions
-from pipcfr_cli.surfaces.surface import Surface, pick
+from pipcfr_cli.surfaces.student import Student
+from pipcfr_cli.surfaces.surface import Surface
 from pipcfr_cli.surfaces.teacher import Later, Teacher, learn_teacher, observed_outcome
 from pipcfr_cli.training.checkpoint import State
 from pipcfr_cli.training.job import Job
 from pipcfr_cli.training.stages import flatten, rebuild, stage
 
 USEFUL_TEACHER = 0.01  # the share of noise that it must remove
-FOLD_SPREAD = 0.6  # of the jackknife variance over folds; the rest is already in the posteriors
-FAINT_TERMS = 3.0  # terms too faint to be found may add up to this many times the variance of the average effect
+
+Weight = Callable[[Batch], Tensor]
 
 
 @dataclass(frozen=True)
-class Student:
-    """All that is saved: it needs X alone."""
-
-    propensity: Propensity
-    signals: tuple[Signal, ...]
-    blend: Blend
-    doubt: Tensor  # [arms - 1] the variance that the blend's posteriors leave out
-
-    def inputs(self, x: Tensor, fold: Tensor | None = None) -> Inputs:
-        inputs = replace(self.propensity.inputs(x), fold=fold)
-        for signal in self.signals:
-            inputs = inputs.plus(signal_values(signal, inputs))
-        return inputs
+class Guarded:
+    student: Student
 
     def predict(self, x: Tensor, fold: Tensor | None = None) -> Prediction:
         """With `fold`, from the fits that left out each row's fold."""
-        means, variance = self.blend.with_variance(self.inputs(x, fold))
-        return Prediction(means.T, (variance.T + self.doubt).sqrt())
+        outcomes, variance = self.student.outcomes(self.student.inputs(x, fold))
+        return Prediction(outcomes.T, variance.T.sqrt())
 
     def state(self) -> State:
-        return flatten(self)
+        return flatten(self.student)
 
 
 @dataclass(frozen=True)
@@ -57,54 +50,94 @@ class Found:
     likeness: Tensor
 
 
-def load(state: State) -> Student:
-    return rebuild(Student, state)
+def load(state: State) -> Guarded:
+    return Guarded(rebuild(Student, state))
 
 
 def fit(job: Job, nuisance: Nuisance) -> Fit:
-    ground, blend, contribution = nuisance.ground, Blend.sum_of(nuisance.plain), None
-    if job.store.shape.s:
-        ground, blend, contribution = learn_from_s(nuisance)
-    faint = FAINT_TERMS * blend.total(lambda part: part.span**2 * part.resolution)
-    student = Student(ground.propensity, ground.signals, blend, faint)
-    x = job.store.sample(AVERAGED_ROWS, with_s=False).x
-    by_fold = [blend.effects(student.inputs(x, torch.full((len(x),), k, device=x.device))) for k in range(FOLDS)]
-    jackknife = (FOLDS - 1) * torch.stack(by_fold).var(0, correction=0).mean(1)
-    student = replace(student, doubt=faint + FOLD_SPREAD * jackknife)
-    return Fit(student, lambda rows: student.predict(rows.x, rows.fold), ground.curves, contribution)
+    ground, plain, y = nuisance.ground, Blend.sum_of(nuisance.plain), nuisance.y
+    later = Later.over(ground) if job.store.shape.s else None
+    found = stage(job, "Finding patterns", Smooth, lambda: find_patterns(nuisance, later))
+    noise, distillations = (
+        ArmNoise(ground.pilot, found.noise),
+        [Distillation(nuisance, ground, plain, found.patterns[:1])],
+    )
+    if later:
+        ground, blend, contribution = learn_from_s(nuisance, later.axes)
+        distillations.append(Distillation(nuisance, ground, blend, found.patterns))
+
+    job.progress("Averaging the rival estimates", 0, None)
+    for batch in replace(ground.stream, with_s=nuisance.needs_s).everything():
+        outcome = y.values(batch), y.weight(batch), noise(batch)
+        for distillation in distillations:
+            distillation.add(batch, *outcome)
+    students = [distillation.student() for distillation in distillations]
+    student, averages = centred(students[-1], nuisance, ground.stream, noise)
+    estimator = Guarded(student)
+    result = Fit(
+        estimator, lambda rows: estimator.predict(rows.x, rows.fold), ground.curves, averages=averages.tolist()
+    )
+    if later:
+        without, with_s = (each.outcomes(ground.stream.head_inputs())[1].sqrt().mean() for each in students)
+        result.contribution = contribution.model_copy(
+            update={"narrowing": float(1 - with_s / without.clamp_min(1e-12))}
+        )
+    return result
 
 
-def learn_from_s(nuisance: Nuisance) -> tuple[Ground, Blend, Contribution]:
+@dataclass(frozen=True)
+class Smooth:
+    noise: Noise  # of Y
+    patterns: tuple[Pattern, ...]  # of Y alone, then of Y and S
+
+
+def find_patterns(nuisance: Nuisance, later: Later | None) -> Smooth:
+    ground, y = nuisance.ground, nuisance.y
+    sample, basis = ground.sample(with_s=True), SmoothBasis.of(ground.pilot.outcome.leading)
+    rows, means = sample.rows, nuisance.plain.means(sample.held_out)
+    noise = ArmNoise.fit(ground.pilot, sample, y.values(sample) - pick(means, rows.arm), y.weight(sample))
+    seen = rows.weight * rows.observed
+    outcome = tamed(((rows.y - (ground.chances(sample)[0] * means).sum(0)) * rows.observed)[None], seen)
+    patterns = [fit_pattern(ground, sample, basis, outcome[0], seen)]
+    if later:
+        weight = y.weight_with_s(sample)
+        blended = clearest_blend(ground, sample, later.block(sample)[: len(later.summary)], outcome, weight)
+        patterns.append(fit_pattern(ground, sample, basis, blended, weight))
+    return Smooth(noise.noise, tuple(patterns))
+
+
+def learn_from_s(nuisance: Nuisance, axes: Tensor) -> tuple[Ground, Blend, Contribution]:
     """Up to three estimates, each weighed against those before: without S, with the responses, and without luck."""
-    y, blend = nuisance.y, Blend.sum_of(nuisance.plain)
-    ground, responses = learn_responses(nuisance.ground, nuisance.plain)
+    job, y, blend = nuisance.ground.job, nuisance.y, Blend.sum_of(nuisance.plain)
+    ground, responses = learn_responses(nuisance.ground, nuisance.plain, y.weight_with_s)
+    outcome = ground.task(lambda batch: (y.values(batch), y.weight(batch)))
     if responses:
-        task = ground.task(y.target, y.needs_s, y.binary)
-        informed = Blend.sum_of(y.restored(learn(ground.job, "Learning the outcome from the responses", task)))
-        blend = mix(blend, informed, weigh(ground, y.values, blend, informed))
+        task = ground.task(outcome_target(job, y), nuisance.needs_s, job.outcome.kind == "binary")
+        informed = Blend.sum_of(restored(job, learn(job, "Learning the outcome from its responses", task)))
+        blend = mix(blend, informed, weigh(ground, outcome, blend, informed))
 
-    teacher = learn_teacher(Later.over(ground), "the teacher")
+    teacher = learn_teacher(Later(ground, axes), "the outcome from S")
     removed, weight = noise_removed(ground, blend, teacher), 0.0
     put_back = [0.0] * (nuisance.plain.arms - 1)
     if removed > USEFUL_TEACHER:
-        ground, calm, luck = learn_both_parts(ground, teacher)
-        weight = weigh(ground, y.values, blend, Blend.sum_of(calm, luck), head_start=1)
+        ground, calm, luck = learn_both_parts(ground, teacher, y.weight_with_s)
+        weight = weigh(ground, outcome, blend, Blend.sum_of(calm, luck), head_start=1)
         blend = mix(blend, Blend.sum_of(calm, luck), weight)
         put_back = (weight * size(Blend.sum_of(luck).effects(ground.stream.head_inputs()))).tolist()
     accounts = account_for(responses, blend, ground.stream.head_inputs())
     return ground, blend, Contribution(noise_removed=removed * bool(weight), responses=accounts, put_back=put_back)
 
 
-def learn_responses(ground: Ground, plain: Surface) -> tuple[Ground, list[Found]]:
+def learn_responses(ground: Ground, plain: Surface, weight: Weight) -> tuple[Ground, list[Found]]:
     """The ground with each response as a signal. One that is no clearer than Y's own effect would only echo it."""
-    directions = stage(ground.job, "Finding responses", Directions, lambda: find_directions(ground))
+    directions = stage(ground.job, "Finding the responses", Directions, lambda: find_directions(ground, weight))
     bar, found = 4 + 1.5 * clarity(plain, ground), []
     for k, likeness in enumerate(directions.likeness):
 
         def target(batch: Batch, k: int = k) -> tuple[Tensor, Tensor]:
-            return directions(batch.rows.s, k), batch.rows.weight
+            return directions(batch.rows.s, k), weight(batch)
 
-        longer, response = ground.learn(f"response {k + 1}", target, needs_s=True)
+        longer, response = ground.learn(f"direction {k + 1} of S", target, needs_s=True, like_y=False)
         if clarity(response, longer) > bar:
             ground = longer.plus(response)
             found.append(Found(response, likeness))
@@ -114,7 +147,9 @@ def learn_responses(ground: Ground, plain: Surface) -> tuple[Ground, list[Found]
 def clarity(surface: Surface, ground: Ground) -> float:
     """How much the effect varies with X, over the variance of its error."""
     blend, sample = Blend.sum_of(surface), ground.stream.head_inputs()
-    return float(blend.effects(sample).var(1, correction=0).mean() / blend.risk(sample))
+    return float(
+        blend.effects(sample).var(1, correction=0).mean() / blend.with_variance(sample)[1].mean().clamp_min(1e-12)
+    )
 
 
 def noise_removed(ground: Ground, without: Blend, teacher: Teacher) -> float:
@@ -128,7 +163,7 @@ def noise_removed(ground: Ground, without: Blend, teacher: Teacher) -> float:
     return max(1 - after / before, 0) if before else 0.0
 
 
-def learn_both_parts(ground: Ground, teacher: Teacher) -> tuple[Ground, Surface, Surface]:
+def learn_both_parts(ground: Ground, teacher: Teacher, weight: Weight) -> tuple[Ground, Surface, Surface]:
     """Surfaces for Y less its luck, and for the luck. The two add up to Y whatever the teacher has taken."""
 
     def less_luck(batch: Batch) -> tuple[Tensor, Tensor]:
@@ -136,9 +171,9 @@ def learn_both_parts(ground: Ground, teacher: Teacher) -> tuple[Ground, Surface,
         return y - teacher.luck(batch), weight
 
     # Luck is made of S, so the responses of S very likely carry over to it.
-    task = ground.task(lambda batch: (teacher.luck(batch), batch.rows.weight), needs_s=True).expecting_signals()
-    luck = learn(ground.job, "Putting back the effect on luck", task)
-    return *ground.learn("the outcome less luck", less_luck, needs_s=True), luck
+    task = ground.task(lambda batch: (teacher.luck(batch), weight(batch)), needs_s=True).expecting_signals()
+    luck = learn(ground.job, "Learning the effect on luck", task)
+    return *ground.learn("the outcome without luck", less_luck, needs_s=True), luck
 
 
 def size(effects: Tensor) -> Tensor:

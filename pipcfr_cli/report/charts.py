@@ -109,8 +109,8 @@ def overlap(chances: Sequence[Histogram]) -> Markup:
     return _svg(axes)
 
 
-def noise(account: PostTreatment) -> Markup:
-    return _bars("noise in the outcome, %", ["without S", "with S"], [100, 100 * (1 - account.noise_removed)])
+def narrowing(account: PostTreatment) -> Markup:
+    return _bars("width of the row intervals, %", ["without S", "with S"], [100, 100 * (1 - (account.narrowing or 0))])
 
 
 def losses(curve: Sequence[float]) -> Markup:

@@ -8,10 +8,12 @@ from torch import Tensor
 
 from pipcfr_cli.surfaces.comparison import compare
 from pipcfr_cli.surfaces.ground import Ground
-from pipcfr_cli.surfaces.inputs import Batch, Inputs
-from pipcfr_cli.surfaces.surface import Surface, pick
+from pipcfr_cli.surfaces.inputs import Batch, Inputs, pick
+from pipcfr_cli.surfaces.surface import Surface
+from pipcfr_cli.surfaces.task import Task
 
 MISFIT = 0.01  # where two parts' effects cancel, this share of them is taken to stay behind as error
+SHAPE = 0.03  # of the effects' variance: what a posterior misses, since it takes its terms and signals as given
 NEGLIGIBLE = 0.05
 
 
@@ -47,11 +49,13 @@ class Blend:
     def risk(self, inputs: Inputs) -> Tensor:
         """The mean squared error to expect of the effects."""
         apart = self.total(lambda part: Blend.sum_of(part).effects(inputs).square().mean())
-        cancelled = (apart - self.effects(inputs).square().mean()).clamp_min(0)
-        return (self.with_variance(inputs)[1].mean() + MISFIT * cancelled).clamp_min(1e-12)
+        means, variance = self.with_variance(inputs)
+        effects = means[1:] - means[:1]
+        cancelled = (apart - effects.square().mean()).clamp_min(0)
+        return (variance.mean() + MISFIT * cancelled + SHAPE * effects.var(1, correction=0).mean()).clamp_min(1e-12)
 
 
-def weigh(ground: Ground, outcome: Callable[[Batch], Tensor], old: Blend, new: Blend, head_start: float = 0) -> float:
+def weigh(ground: Ground, outcome: Task, old: Blend, new: Blend, head_start: float = 0) -> float:
     """The weight that the `new` estimate deserves.
 
     The odds start as the squared ratio of the two risks. The old estimate may have missed what the new one has found,
@@ -66,7 +70,8 @@ def weigh(ground: Ground, outcome: Callable[[Batch], Tensor], old: Blend, new: B
         before, arm = old.means(batch.held_out), batch.rows.arm
         change = new.means(batch.held_out) - before
         in_every_arm = (change * ground.propensity.chances(batch.inputs)).sum(0)
-        return outcome(batch) - pick(before, arm), pick(change, arm) - in_every_arm, batch.rows.weight
+        y, weight = outcome.target(batch)
+        return y - pick(before, arm), pick(change, arm) - in_every_arm, weight * outcome.precision(batch)
 
     weight = float((log_odds + compare(ground.stream, contrast).log_odds / 2).sigmoid())
     return weight if NEGLIGIBLE < weight < 1 - NEGLIGIBLE else round(weight)

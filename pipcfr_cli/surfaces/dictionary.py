@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pipcfr_cli.surfaces import growth
 from pipcfr_cli.surfaces.catalogue import Catalogue, catalogue, lines
+from pipcfr_cli.surfaces.segments import find_segment
 from pipcfr_cli.surfaces.task import Task
 from pipcfr_cli.surfaces.terms import FREE, Family, Product, Term
 
@@ -12,12 +13,18 @@ ALL_LINES = 192  # with more columns times arms than this, lines are screened li
 SCREENED_LINES = 96
 LIVE_COLUMNS = 28  # the columns whose every shape is tried in one round
 MOST_TWINS = 40
+FEW_ARMS = 4
+FRAGMENTS, SEGMENT_COLUMNS = 3, 12
+CUTS = 16  # of a column, that give segments which really differ
 LIKELY, STRONG = 4.0, 10.0  # chi-squares
 
 
 class Dictionary:
-    def __init__(self, task: Task, arms: int) -> None:
-        self.task, self.arms = task, arms
+    def __init__(self, task: Task, arms: int, slots: int) -> None:
+        self.task, self.slots = task, slots
+        # Where arms are many, a search is made only for what acts on every arm, or on every treatment.
+        self._searched = list(range(slots)) if arms <= FEW_ARMS else [0, slots - 1]
+        self.last: set[Term] = set()  # the seeds that join once the search is over
         self._head = task.stream.head
         self._lines = lines(self._head)
         self._catalogues: dict[int, Catalogue] = {}
@@ -28,16 +35,18 @@ class Dictionary:
         task, may_be_outside = self.task, not self.task.logistic
         # An average effect too faint to prove is still the best guess, unless a signal can stand in for it.
         least = 0.0 if any(hint.is_signal for hint in task.hints) else 0.3
-        seeds = {Term((), slot, may_be_outside): Family(f"constant {slot}", least=least) for slot in range(self.arms)}
+        seeds = {Term((), slot, may_be_outside): Family(f"constant {slot}", least=least) for slot in range(self.slots)}
         seeds[Term((), 0, may_be_outside)] = FREE
-        for column, slot, outside, family, is_signal in task.hints:
+        for column, slot, outside, family, is_signal, last in task.hints:
             if (line := self._lines[column]).spread < math.inf:
                 shape = line._replace(mean=-line.low) if slot and is_signal else line
-                seeds.setdefault(Term((shape,), slot, outside and may_be_outside), family)
+                seeds.setdefault(term := Term((shape,), slot, outside and may_be_outside), family)
+                self.last |= {term} if last else set()
         early = [column for column in task.columns if column not in task.late]
-        for name, columns in ({"lines": early if len(early) * self.arms <= ALL_LINES else []} | task.groups).items():
+        lines = early if len(early) * len(self._searched) <= ALL_LINES else []
+        for name, columns in ({"lines": lines} | task.groups).items():
             for column in columns:
-                for slot in range(1 if column in task.late else self.arms):
+                for slot in [0] if column in task.late else self._searched:
                     family = Family(f"{name} {slot}", len(columns) + 1, dense=True, tier=slot)
                     seeds[self._term((self._lines[column],), slot)] = family
         return seeds
@@ -70,8 +79,8 @@ class Dictionary:
         terms = [term for term in terms if all(shape.column in interest for shape in term.product)]
         terms.sort(key=lambda term: -strength[term])
         strong = [term for term in terms if strength[term] > STRONG and term.product]
-        for term in strong[: MOST_TWINS * 2 // max(self.arms, 2)]:
-            for slot in range(self.arms):
+        for term in strong[: MOST_TWINS * 2 // max(self.slots, 2)]:
+            for slot in range(self.slots):
                 offer(term.product, slot, "twins", len(strong) + 2)
 
         for term in terms:
@@ -82,8 +91,20 @@ class Dictionary:
             self._catalogues[column] = catalogue(self._lines[column], self._head[column])
         known = {shape.column for term in strong for shape in term.product}
         catalogues = [self._catalogues[column] for column in live]
-        for product, slot, shapes_tried in growth.propose(leftovers, terms, catalogues, self.arms, team):
+        for product, slot, shapes_tried in growth.propose(leftovers, terms, catalogues, self._searched, team):
             # Each factor is as likely to be a column that already matters as to be any column.
             places = [2 * len(known if shape.column in known else columns) for shape in product]
             offer(product, slot, f"order {len(product)}", shapes_tried * math.prod(places) / 2)
+
+        # Several terms of the effect may be fragments of one segment.
+        slot = self.slots - 1
+        if slot and sum(term.slot == slot for term in strong) >= FRAGMENTS:
+            segment = find_segment(leftovers, catalogues[:SEGMENT_COLUMNS], slot, team)
+            if len(segment) > 1:
+                offer(
+                    segment,
+                    slot,
+                    f"segments of {len(segment)}",
+                    (2 * len(known) * CUTS) ** len(segment) / math.factorial(len(segment)),
+                )
         return found

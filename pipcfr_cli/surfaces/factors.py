@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pipcfr_cli.encoding.encoded import CLUSTERS
 from pipcfr_cli.rows import Rows, Store
-from pipcfr_cli.surfaces.inputs import Inputs, Stream
+from pipcfr_cli.surfaces.inputs import Inputs, Stream, sum_by
+from pipcfr_cli.surfaces.logs import Logs, find_logs, spread
+from pipcfr_cli.surfaces.smoother import LEAST_SPREAD
 from pipcfr_cli.surfaces.task import Target, Task
 from pipcfr_cli.training.job import Job
 from pipcfr_cli.training.stages import stage
@@ -15,6 +18,7 @@ MOST_FACTORS = 48
 SAMPLE_ROWS = 40_000
 SAMPLE_CELLS = 20_000_000
 EXACT_WIDTH = 400  # wider matrices are taken apart by power iteration
+FEW_COLUMNS = 48  # up to here networks see every column
 OWN_SHARE = 0.85  # a column with less of its variance to itself reaches networks through the factors alone
 
 
@@ -38,39 +42,64 @@ def principal_axes(centred: Tensor, most: int) -> tuple[Tensor, Tensor]:
 
 @dataclass(frozen=True)
 class Factors:
-    axes: Tensor  # [factors, x]
+    """The first inputs are X, then the logarithms of its skewed columns, then the factors of both."""
+
+    axes: Tensor  # [factors, x + logs]
     centre: Tensor  # [factors, 1]
-    own_share: Tensor  # [x] of each column's variance, what the factors leave
+    own_share: Tensor  # [x + logs] of each column's variance, what the factors leave
+    logs: Logs | None = None  # this and the next are None in a model of format 1
+    usable: Tensor | None = None  # [x + logs] not if it has a logarithm, never varies, or names a cluster
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.axes @ x - self.centre
+        logs = self.logs(x) if self.logs else x[:0]
+        factors = torch.addmm(self.axes[:, : len(x)] @ x - self.centre, self.axes[:, len(x) :], logs)
+        return torch.cat([logs, factors])
 
     def inputs(self, x: Tensor) -> Inputs:
-        """X and its factors, for rows [rows, x]."""
+        """For rows [rows, x]."""
         columns = x.T.contiguous()
         return Inputs((columns, self(columns)))
 
+    @property
+    def columns(self) -> list[int]:
+        """The inputs that stand for X."""
+        return [] if self.usable is None else self.usable.nonzero().flatten().tolist()
+
+    @property
+    def skewed(self) -> list[int]:
+        return self.logs.columns.tolist() if self.logs else []
+
+    @property
+    def places(self) -> range:
+        """The inputs that are factors."""
+        return range(self.axes.shape[1], sum(self.axes.shape))
+
     def task(self, stream: Stream, target: Target) -> Task:
-        factors, width = self.axes.shape
-        return Task(stream, target, range(width + factors), {"factors": range(width, width + factors)})
+        return Task(stream, target, [*self.columns, *self.places], {"factors": self.places})
 
     def network_columns(self) -> list[int]:
-        factors, width = self.axes.shape
-        return (self.own_share > OWN_SHARE).nonzero().flatten().tolist() + list(range(width, width + factors))
+        own = (self.own_share > OWN_SHARE).tolist()
+        return [column for column in self.columns if own[column] or len(own) <= FEW_COLUMNS] + list(self.places)
 
 
 def find_factors(job: Job) -> Factors:
     """Factors are axes with far more variance than chance would give unrelated columns."""
 
     def compute() -> Factors:
-        x = sample_for_axes(job.store, with_s=False).x.T
+        rows = sample_for_axes(job.store, with_s=False)
+        logs = find_logs(rows.x.T)
+        x = torch.cat([rows.x.T, logs(rows.x.T)])
+        usable = (x.amin(1) < x.amax(1)).index_fill(0, logs.columns, False)
+        if (
+            job.store.clustered
+        ):  # the indicator of one cluster could only learn that cluster's arm and outcomes by heart
+            usable &= (sum_by(rows.cluster, (x.T != 0).float(), CLUSTERS) > 0).sum(0) > 1
         mean = x.mean(1, keepdim=True)
-        centred = x - mean
-        scale = centred.square().mean(1).sqrt().clamp_min(0.3)  # rare flags are not blown up
-        variances, axes = principal_axes(centred.div_(scale[:, None]), MOST_FACTORS)
-        real = variances > max(2, 1.3 * (1 + (x.shape[0] / x.shape[1]) ** 0.5) ** 2)
+        scale = torch.where(usable, spread(x)[:, 0].clamp_min(LEAST_SPREAD), torch.inf)
+        variances, axes = principal_axes(x.sub_(mean).div_(scale[:, None]), MOST_FACTORS)
+        real = variances > max(2, 1.3 * (1 + (int(usable.sum()) / x.shape[1]) ** 0.5) ** 2)
         variances, axes = variances[real], axes[real]
         blends = axes / scale / variances[:, None].sqrt()
-        return Factors(blends, blends @ mean, 1 - variances @ axes.square())
+        return Factors(blends, blends @ mean, 1 - variances @ axes.square(), logs, usable)
 
-    return stage(job, "Finding factors", Factors, compute)
+    return stage(job, "Summarising X", Factors, compute)

@@ -33,6 +33,7 @@ class Leftover:
     inputs: Inputs
     residual: Tensor  # [rows]
     channels: Tensor  # [channels, rows] what multiplies a new term of each channel
+    effect: Tensor  # [rows] the part of the fit that differs between the arms
 
 
 def screen(leftovers: Sequence[Leftover], lines: Sequence[Shape], team: Team) -> Tensor:
@@ -56,14 +57,14 @@ def cuts(term: Term) -> list[tuple[Stem, Shape]]:
     return [((term.product[:k] + term.product[k + 1 :], term.slot), shape) for k, shape in enumerate(term.product)]
 
 
-def choose_stems(terms: Sequence[Term], lines: Sequence[Shape], slots: int) -> list[Stem]:
+def choose_stems(terms: Sequence[Term], lines: Sequence[Shape], slots: Sequence[int]) -> list[Stem]:
     """The constant; the parts of `terms`, whose shapes may then be bettered; and `terms` and `lines` by turns."""
-    parts = [stem for term in terms for stem, _ in cuts(term)]
+    parts = [stem for term in terms if len(term.product) <= MAX_ORDER for stem, _ in cuts(term)]
     products = [term.product for term in terms if 0 < len(term.product) < MAX_ORDER]
     plain = [(line,) for line in lines]
     mixed = [product for pair in zip(products, plain, strict=False) for product in pair] + products + plain
-    ranked = [((), slot) for slot in range(slots)] + parts[: STEMS * 2 // 3]
-    return list(dict.fromkeys(ranked + [(product, slot) for product in mixed for slot in range(slots)]))[:STEMS]
+    ranked = [((), slot) for slot in slots] + parts[: STEMS * 2 // 3]
+    return list(dict.fromkeys(ranked + [(product, slot) for product in mixed for slot in slots]))[:STEMS]
 
 
 def histograms(leftovers: Iterable[Leftover], stems: Sequence[Stem], live: Sequence[Catalogue], team: Team) -> Tensor:
@@ -105,7 +106,7 @@ def chi_squares(score: Tensor, mass: Tensor, rival: Tensor, table: Tensor) -> Te
 
 
 def propose(
-    leftovers: Iterable[Leftover], terms: Sequence[Term], live: Sequence[Catalogue], slots: int, team: Team
+    leftovers: Iterable[Leftover], terms: Sequence[Term], live: Sequence[Catalogue], slots: Sequence[int], team: Team
 ) -> list[Proposal]:
     """The best extensions by a shape of one `live` column. Both they and `terms` come strongest first."""
     stems = choose_stems(terms, [column.shapes[0] for column in live], slots)

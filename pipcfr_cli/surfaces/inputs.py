@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pipcfr_cli.rows import Rows, Store
+from pipcfr_cli.settings import FOLDS
 
 CHUNK_ROWS = {"cpu": 4096, "cuda": 32768}
 SAMPLE_ROWS = 50_000  # at least this many rows are searched; on longer tables a quarter, while it fits
@@ -55,6 +56,11 @@ class Batch:
     def held_out(self) -> Inputs:
         return replace(self.inputs, fold=self.rows.fold)
 
+    def only(self, chosen: Tensor) -> "Batch":
+        if chosen.all():
+            return self
+        return Batch(self.rows[chosen], Inputs(tuple(block[:, chosen] for block in self.inputs.blocks)))
+
 
 def as_batch(rows: Rows) -> Batch:
     inputs = Inputs((rows.x.T.contiguous(),))
@@ -82,6 +88,11 @@ class Stream:
     def width(self) -> int:
         return self.sample[0].inputs.width
 
+    def places(self, block: int) -> range:
+        """The inputs in one block."""
+        widths = [len(part) for part in self.sample[0].inputs.blocks[: block + 1]]
+        return range(sum(widths[:-1]), sum(widths))
+
     def plus(self, step: Callable[[Batch], Tensor]) -> "Stream":
         sample = [Batch(batch.rows, batch.inputs.plus(step(batch))) for batch in self.sample]
         return replace(self, sample=sample, steps=(*self.steps, step))
@@ -93,6 +104,8 @@ class Stream:
         return batch
 
     def everything(self) -> Iterator[Batch]:
+        if self.sample_rows == self.store.rows:
+            return iter(self.sample)
         return map(self.batch, chunks(self.store, None, self.with_s))
 
     @cached_property
@@ -104,7 +117,8 @@ class Stream:
 
     def head_inputs(self) -> Inputs:
         """Enough rows to average a surface over."""
-        return Inputs((self.head[:, :: -(-self.head.shape[1] // AVERAGED_ROWS)].to(self.store.team.device),))
+        some = self.head[:, :: -(-self.head.shape[1] // AVERAGED_ROWS)].to(self.store.team.device)
+        return Inputs(some.split([len(block) for block in self.sample[0].inputs.blocks]))
 
 
 def chunks(store: Store, limit: int | None, with_s: bool) -> Iterator[Rows]:
@@ -116,3 +130,18 @@ def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
     if values.is_cuda:
         return (torch.arange(size, device=index.device)[:, None] == index).to(values.dtype) @ values
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
+
+
+def each_fold(x: Tensor) -> Iterator[Tensor]:
+    """For rows [rows, x], the folds that ask for each of the folds' fits in turn."""
+    return (torch.full((len(x),), fold, device=x.device) for fold in range(FOLDS))
+
+
+def jackknife_variance(fits: Tensor) -> Tensor:
+    """Of values [FOLDS, ..., rows] about their mean over the rows."""
+    return (FOLDS - 1) * (fits - fits.mean(-1, keepdim=True)).var(0, correction=0)
+
+
+def pick(values: Tensor, which: Tensor) -> Tensor:
+    """For each row, its own entry along the first axis of [choices, ..., rows]."""
+    return values.gather(0, which.expand(1, *values.shape[1:]))[0]

@@ -10,9 +10,9 @@ from torch.nn import functional
 from pipcfr_cli.nn.layers import Linear, Mlp
 from pipcfr_cli.rows import Rows
 from pipcfr_cli.settings import FOLDS
-from pipcfr_cli.surfaces.inputs import CHUNK_ROWS, Inputs
+from pipcfr_cli.surfaces.inputs import CHUNK_ROWS, Inputs, pick
 from pipcfr_cli.surfaces.likelihood import Likelihood
-from pipcfr_cli.surfaces.surface import logit, pick
+from pipcfr_cli.surfaces.surface import logit
 from pipcfr_cli.surfaces.task import Task
 from pipcfr_cli.training.job import Job
 from pipcfr_cli.training.loop import train
@@ -71,6 +71,7 @@ def learn_joint(job: Job, name: str, task: Task, columns: Sequence[int]) -> tupl
     def prepare(rows: Rows) -> Rows:
         batch, arm, y, weight = likelihood.cases(task.stream.batch(rows))
         x = batch.inputs.take(chosen).T.contiguous()
+        weight = weight * task.precision(batch)
         return replace(batch.rows, x=x, s=x[:, :0], arm=arm, y=(y - centre) / unit, weight=weight)
 
     def transform(block: Rows) -> Rows:
@@ -91,7 +92,13 @@ def learn_joint(job: Job, name: str, task: Task, columns: Sequence[int]) -> tupl
         with_s=task.stream.with_s,
     ).under(job.settings)
     offset = logit(likelihood.level) if task.logistic else 0.0
-    trained = train(job, name, lambda: Regressor(len(chosen), likelihood.codes, offset, task.logistic), plan, transform)
+    trained = train(
+        job,
+        name,
+        lambda: Regressor(len(chosen), likelihood.codes[:, : likelihood.arms], offset, task.logistic),
+        plan,
+        transform,
+    )
     layers = trained.network.layers
     weights, biases = [layer.weight.data for layer in layers], [layer.bias.data for layer in layers]
     weights[-1], biases[-1] = weights[-1] * unit, biases[-1] * unit

@@ -11,7 +11,7 @@ from pipcfr_cli.surfaces.likelihood import Likelihood, Sums
 from pipcfr_cli.surfaces.posterior import FIRST_PRIOR, Link, Posterior, Problem, shrink_with_link
 from pipcfr_cli.surfaces.surface import Surface, logit
 from pipcfr_cli.surfaces.task import Task
-from pipcfr_cli.surfaces.terms import FREE, Basis, Family, Term
+from pipcfr_cli.surfaces.terms import Basis, Family, Term
 from pipcfr_cli.surfaces.uncertainty import with_uncertainty
 from pipcfr_cli.training.job import Job
 from pipcfr_cli.training.stages import stage
@@ -19,8 +19,10 @@ from pipcfr_cli.training.stages import stage
 ROUNDS = 6
 SETTLED = 5.0  # a step that moves the fit by less chi-square than this is the last
 FEW_ROWS = 2000  # below this, further steps cost nothing
-NOISE_FLOOR = 1e-4  # of the target's variance
+NOISE_FLOOR = 1e-5  # of the target's variance
 LEAST_PRIOR = 0.3  # at which a solve starts, so that a term that was shrunk away can come back
+REACH = 0.5  # how far the link may move in a step, as a share of its scale
+UNEVEN = 0.8  # in the log of a row's variance
 SURE = 0.9  # a chance of being real
 
 
@@ -36,7 +38,7 @@ class Draft:
     kept: dict[Term, float] = field(default_factory=dict)  # the share of its own estimate that shrinkage leaves
     strength: dict[Term, float] = field(default_factory=dict)  # chi-square
     moved: float = math.inf  # by the last step, in chi-square
-    reach: float = 0.5  # how far the link may move in a step, as a share of its scale
+    reach: float = REACH
     misfits: tuple[float, float] = (math.inf, math.inf)  # before the last step, and what that step promised
 
     def having(self, families: dict[Term, Family]) -> "Draft":
@@ -47,30 +49,39 @@ class Learner:
     def __init__(self, task: Task) -> None:
         self.task, self.likelihood = task, Likelihood(task)
         self.arms, self.device = self.likelihood.arms, self.likelihood.team.device
-        self.dictionary = Dictionary(task, self.arms)
+        self.dictionary = Dictionary(task, self.arms, self.likelihood.slots)
         self.patience = 5 if task.stream.sample_rows < FEW_ROWS else 1
 
     def learn(self) -> Surface:
         seeds = self.dictionary.seeds
-        # Unshrunk terms other than the level come last, so that they cannot crowd out better ones.
-        draft = self.start({term: family for term, family in seeds.items() if family != FREE or not term.product})
-        for _ in range(ROUNDS):
-            draft = self.pruned(draft)
+        first = {term: family for term, family in seeds.items() if term not in self.dictionary.last}
+        draft, moved = self.with_new_noise(self.start(first))
+        if moved > UNEVEN and self.task.noise is not None:
+            # A few loud rows decided that fit. Nor could they check a link, which would act most on them.
+            draft, _ = self.with_new_noise(self.start(first, reach=0))
+        for round_ in range(ROUNDS):
+            draft = self.pruned(self.with_new_noise(draft)[0] if round_ % 2 else draft)
             leftovers = self.likelihood.leftovers(self.surface(draft), draft.noise)
             strength = {term: draft.strength[term] for term in draft.families}
             draft = self.step(draft.having(draft.families | self.dictionary.grow(strength, leftovers)))
             if draft.moved < SETTLED:
                 break
             draft = self.settled(self.pruned(draft), self.patience - 1)
-        return self.finish(draft.having(self.pruned(draft).families | seeds))
+        return self.finish(self.settled(draft.having(self.pruned(draft).families | seeds), self.task.logistic * 2))
 
-    def start(self, seeds: dict[Term, Family]) -> Draft:
+    def with_new_noise(self, draft: Draft) -> tuple[Draft, float]:
+        change, moved = self.likelihood.refit_noise(self.surface(draft))
+        return replace(draft, noise=draft.noise * change, misfits=(math.inf, math.inf)), moved
+
+    def start(self, seeds: dict[Term, Family], reach: float = REACH) -> Draft:
         """Fit the seeds; or, where it is clearly better, first let the arms differ only by their links."""
         likelihood, logistic = self.likelihood, self.task.logistic
         level = {next(iter(seeds)): logit(likelihood.level) if logistic else likelihood.level}
-        blank = Draft(seeds, level, torch.zeros(2 * self.arms).double(), 1.0 if logistic else likelihood.variance)
+        blank = Draft(
+            seeds, level, torch.zeros(2 * self.arms).double(), 1.0 if logistic else likelihood.variance, reach=reach
+        )
         draft = self.settled(blank, 1 + self.patience)
-        if logistic or self.arms == 1:
+        if logistic or self.arms == 1 or not reach:
             return draft
         shared = blank.having({term: family for term, family in seeds.items() if not (family.dense and term.slot)})
         shared = self.settled(shared, 3 * self.patience)
@@ -93,7 +104,8 @@ class Learner:
 
     def surface(self, draft: Draft) -> Surface:
         basis, row = Basis.of([term.product for term in draft.families], self.device)
-        channel = torch.tensor([term.slot + self.arms * term.outside for term in draft.families], device=self.device)
+        slots = self.likelihood.slots
+        channel = torch.tensor([term.slot + slots * term.outside for term in draft.families], device=self.device)
         numbers = [draft.coefficients.get(term, 0.0) for term in draft.families] + draft.link.tolist()
         parameters, likelihood = torch.tensor([numbers], device=self.device), self.likelihood
         limits = torch.tensor([-torch.inf, torch.inf], device=self.device)[:, None, None].expand(2, self.arms, 1)
@@ -166,7 +178,7 @@ class Learner:
 
         surface = self.moved(surface, torch.cat([posterior.mean, folds.mean]), draft.noise)
         surface = surface.limited(likelihood.seen(surface))
-        surface = with_uncertainty(surface, posterior.covariance[0], sums, draft.noise, stream)
+        surface = with_uncertainty(surface, posterior.covariance[0], sums, stream)
         chi_square = surface.parameters.square().amax(0).cpu() * sums.precision.sum(0).diagonal() / draft.noise
         return surface.only((chi_square[: len(draft.families)] > 1e-3).to(self.device))
 

@@ -11,12 +11,15 @@ from torch.nn import functional
 from pipcfr_cli.encoding.encoded import CLUSTERS
 from pipcfr_cli.settings import FOLDS
 from pipcfr_cli.surfaces.growth import Leftover
-from pipcfr_cli.surfaces.inputs import Batch, sum_by
-from pipcfr_cli.surfaces.surface import Surface, Values, pick
+from pipcfr_cli.surfaces.inputs import Batch, pick, sum_by
+from pipcfr_cli.surfaces.noise import Noise, fit_noise
+from pipcfr_cli.surfaces.surface import Surface, Values
 from pipcfr_cli.surfaces.task import Task
 
 STEP_SIZES = (1.0, 0.6, 0.3, 0.1, 0.03, 0.0)
 STEP_SLACK = 60.0  # in chi-square: shrinkage may rightly make the fit a little worse
+NOISE_CHUNKS = 3  # of the sample: enough to fit the few parameters of the noise
+TEMPERED = 0.4  # with no first guess, rows are weighted by this power of their precision, lest quiet ones set the shape
 JITTER = 2e-5  # more than rounding can take from a Gram matrix's diagonal
 
 
@@ -59,10 +62,14 @@ class Likelihood:
         self.variance = max(float(second.sum()) / total - self.level**2, 1e-12)
         self.shares = (mass / total).float()
         self.codes = torch.eye(self.arms, device=self.team.device) - self.shares
+        if self.arms > 2:
+            self.codes = torch.cat([self.codes, self.codes[:, 1:].sum(1, keepdim=True)], 1)
         self.codes[:, 0] = 1
+        self.slots = self.codes.shape[1]
         self._weight_unit = total / max(float(count.sum()), 1)
         self._mean_unit = self.variance**0.5
-        self._unevenness = torch.zeros(self.arms, device=self.team.device)  # of log noise, by the mean and by arm
+        self._noise: Noise | None = None
+        self._trust = TEMPERED if task.noise is None else 1.0
 
     def cases(self, batch: Batch) -> Cases:
         return Cases(batch, batch.rows.arm * (self.arms > 1), *self.task.target(batch))
@@ -96,7 +103,7 @@ class Likelihood:
         usual = precision.sum(0).diagonal() * (1.0 if self.task.logistic else misfit / count)
         parameters = surface.parameters[0].cpu().double()
         score = gram[:, :-1, -1] + precision @ parameters
-        inflation = (robust.cpu() / usual.clamp_min(1e-30)).clamp_min(1)
+        inflation = (robust.cpu() / usual.clamp_min(1e-30)).clamp_min(self.task.design_effect)
         return Sums(precision, score, inflation, misfit, count, (inside / count) ** 0.5, parameters)
 
     def step_size(self, surface: Surface, change: Tensor, noise: float) -> float:
@@ -117,25 +124,36 @@ class Likelihood:
         misfits = self.team.sum(misfits).nan_to_num(torch.inf)
         return STEP_SIZES[int((misfits <= misfits.min() + STEP_SLACK).int().argmax())]
 
+    def refit_noise(self, surface: Surface) -> tuple[float, float]:
+        """Learn how the noise varies from what the surface leaves.
+
+        Returns the factor by which that changes the misfit, and how far it moves a typical row's log variance.
+        """
+        if self.task.logistic:
+            return 1.0, 0.0
+        cases = self.sample[:NOISE_CHUNKS]
+        fitted = [(self._factual(surface, surface.basis.evaluate(case.batch.inputs), case)[0], case) for case in cases]
+        residual, weight = torch.cat([c.y - at.mean for at, c in fitted]), torch.cat([case.weight for case in cases])
+        before = torch.cat([self._log_variance(*pair) for pair in fitted])
+        heights = torch.cat([at.mean for at, _ in fitted]) - self.level
+        spread, mass = self.team.sum(torch.stack([heights.square() @ weight, weight.sum()])).tolist()
+        self._mean_unit = max(spread / max(mass, 1e-12), 1e-4 * self.variance) ** 0.5
+        drivers = [torch.cat(group, 1) for group in zip(*(self._drivers(*pair) for pair in fitted), strict=True)]
+        self._noise = fit_noise(drivers, residual, weight, team=self.team)
+        after, squares = self._trust * self._noise(torch.cat(drivers)), residual.square()
+        sums = torch.stack([squares / before.exp(), squares / after.exp(), (after - before).abs()]) @ weight
+        old, new, moved = self.team.sum(sums).tolist()
+        return new / old if old and new else 1.0, moved / max(mass, 1e-12)
+
     def leftovers(self, surface: Surface, noise: float) -> list[Leftover]:
-        """What the surface leaves in the sample. It also shows how the noise varies, which is refitted here."""
-        leftovers, sums = [], torch.zeros(5, self.arms, device=self.team.device)
+        """What the surface leaves in the sample."""
+        leftovers = []
         for case in self.sample:
-            at, scale = self._factual(surface, surface.basis.evaluate(case.batch.inputs), case)
-            scale = scale / noise**0.5
-            residual, channels = (case.y - at.mean) * scale, surface.multipliers(at, case.arm)[0][: self.arms] * scale
-            leftovers.append(Leftover(case.batch.inputs, residual, channels))
-            used, drivers = case.weight.sign(), self._drivers(at, case.arm)
-            drivers -= (drivers @ used / used.sum().clamp_min(1))[:, None]
-            excess = drivers * (residual.square() - used)
-            sums[:3] += torch.stack([excess.sum(1), excess.square().sum(1), drivers.square() @ used])
-            sums[3:] += torch.stack([(at.mean - self.level).square() @ used, used.sum()])[:, None]
-        score, variance, size, spread, count = self.team.sum(sums)
-        size = size.clamp_min(1e-6)
-        wanted = self._unevenness + 0.7 * (score / size).clamp(-1, 1)
-        trust = (1 - 4 * variance / (size * wanted).square().clamp_min(1e-12)).clamp_min(0)
-        self._unevenness = (wanted * trust).clamp(-1.5, 1.5)
-        self._mean_unit = max(float(spread[0] / count[0].clamp_min(1)) ** 0.5, 0.01 * self.variance**0.5)
+            products = surface.basis.evaluate(case.batch.inputs)
+            at, scale = self._factual(surface, products, case)
+            scale, effect = scale / noise**0.5, at.mean - self.shares @ surface.fitted_means(products, slice(1))[0]
+            channels = surface.multipliers(at, case.arm)[0][: self.slots] * scale
+            leftovers.append(Leftover(case.batch.inputs, (case.y - at.mean) * scale, channels, effect * scale))
         return leftovers
 
     def seen(self, surface: Surface) -> Tensor:
@@ -148,10 +166,15 @@ class Likelihood:
         everywhere = torch.cat(self.team.gather(torch.stack(sides).cpu()))
         return torch.stack(everywhere.aminmax(dim=0))[..., None].to(self.team.device)
 
-    def _drivers(self, at: Values, arm: Tensor) -> Tensor:
-        """[arms, rows] what the noise may depend on."""
+    def _drivers(self, at: Values, case: Cases) -> list[Tensor]:
+        """What the noise may depend on: the mean, the arm and the task's first guess."""
         height = ((at.mean - self.level) / self._mean_unit).asinh().clamp(-2, 2)
-        return torch.cat([height[None], self.codes.T[1:, arm]])
+        return [height[None], self.codes.T[1 : self.arms, case.arm], self.task.log_variance(case.batch)[None]]
+
+    def _log_variance(self, at: Values, case: Cases) -> Tensor:
+        return (
+            self._trust * self._noise(torch.cat(self._drivers(at, case))) if self._noise else torch.zeros_like(case.y)
+        )
 
     def _factual(self, surface: Surface, products: Tensor, case: Cases) -> tuple[Values, Tensor]:
         """The values in each row's own arm, and the root of its weight over its relative noise."""
@@ -159,5 +182,5 @@ class Likelihood:
         if self.task.logistic:
             variance = (at.mean * (1 - at.mean)).clamp_min(0.02 * max(self.level * (1 - self.level), 1e-6))
         else:
-            variance = (self._unevenness @ self._drivers(at, case.arm)).exp()
+            variance = self._log_variance(at, case).exp()
         return at, (case.weight / (self._weight_unit * variance)).sqrt()

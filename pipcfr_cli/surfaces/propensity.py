@@ -1,23 +1,29 @@
-"""The chance of each arm, from X."""
+"""The chance of each arm, from X; and the inputs that every later surface starts from."""
 
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from pipcfr_cli.surfaces.factors import Factors, find_factors
+from pipcfr_cli.surfaces.factors import Factors, find_factors, sample_for_axes
 from pipcfr_cli.surfaces.inputs import Batch, Inputs, Stream
 from pipcfr_cli.surfaces.learn import learn
+from pipcfr_cli.surfaces.pilot import DEGREE, Pilot, assignments, design_effect, fit_pilot
 from pipcfr_cli.surfaces.surface import Surface
+from pipcfr_cli.surfaces.task import Hint
+from pipcfr_cli.surfaces.terms import Family
 from pipcfr_cli.training.checkpoint import State
 from pipcfr_cli.training.job import Job
-from pipcfr_cli.training.stages import flatten, rebuild
+from pipcfr_cli.training.stages import flatten, rebuild, stage
+
+X, FACTORS, PILOT, CHANCES, ADJUSTMENT, SIGNALS = range(6)  # the blocks of the inputs
 
 
 @dataclass(frozen=True)
 class Propensity:
     factors: Factors
     surfaces: tuple[Surface, ...]  # one for two arms, else one an arm
+    pilot: Pilot | None = None  # None in a model of format 1
 
     @property
     def shares(self) -> Tensor:
@@ -26,25 +32,30 @@ class Propensity:
         return self.surfaces[0].codes.new_tensor(levels if len(levels) > 1 else [1 - levels[0], *levels])
 
     def chances(self, inputs: Inputs) -> Tensor:
-        """[arms, rows], from X and its factors."""
+        """[arms, rows]"""
         chances = torch.cat([surface.means(inputs) for surface in self.surfaces])
         if len(chances) == 1:
             return torch.cat([1 - chances, chances])
         return chances / chances.sum(0).clamp_min(1e-30)
 
-    def as_inputs(self, inputs: Inputs, known: Tensor) -> Tensor:
-        """The estimated chances of all arms but the control; then how far the `known` ones lie from them, or 0."""
-        estimated = self.chances(replace(inputs, fold=None))[1:]
-        return torch.cat([estimated, known.T[1:] - estimated if known.shape[1] else torch.zeros_like(estimated)])
+    def as_input(self, inputs: Inputs) -> Tensor:
+        """[arms - 1, rows] from the fit to all rows. Held-out chances would bring their noise into the outcome's model,
+        and noise that the two models share is bias in the scores."""
+        return self.chances(inputs if len(inputs.blocks) > PILOT else self._with_pilot(inputs))[1:]
 
-    def inputs(self, x: Tensor) -> Inputs:
-        """X, its factors and the chances, for new rows [rows, x]."""
-        inputs = self.factors.inputs(x)
-        return inputs.plus(self.as_inputs(inputs, x[:, :0]))
+    def _with_pilot(self, inputs: Inputs) -> Inputs:
+        return inputs.plus(self.pilot(inputs) if self.pilot else inputs.blocks[X][:0])
+
+    def inputs(self, x: Tensor, fold: Tensor | None = None) -> Inputs:
+        """Every block before the signals, for new rows [rows, x]. The adjustment is 0: only training knows it."""
+        base = self.factors.inputs(x)
+        inputs = self._with_pilot(replace(base, fold=fold))
+        chances = self.as_input(base if fold is not None else inputs)
+        return inputs.plus(chances).plus(chances.new_zeros(len(chances) + 2 * bool(self.pilot), len(x)))
 
     def predict(self, x: Tensor) -> Tensor:
         """[rows, arms]"""
-        return self.chances(self.factors.inputs(x)).T
+        return self.chances(self._with_pilot(self.factors.inputs(x))).T
 
     def state(self) -> State:
         return flatten(self)
@@ -54,18 +65,22 @@ class Propensity:
         return rebuild(Propensity, state)
 
 
-def fit_propensity(job: Job) -> tuple[Propensity, Stream]:
-    """The model, and a stream of its `inputs`. Where the chances are known, it learns to predict those."""
-    factors, arms = find_factors(job), job.store.shape.arms
-    stream = Stream.over(job.store).plus(lambda batch: factors(batch.inputs.blocks[0]))
+def fit_propensity(job: Job) -> tuple[Propensity, Pilot, Stream]:
+    """The model, and a stream of its blocks up to the chances."""
+    store, factors, arms = job.store, find_factors(job), job.store.shape.arms
+    stream = Stream.over(store).plus(lambda batch: factors(batch.inputs.blocks[X]))
+    rows, first = sample_for_axes(store, with_s=False), stream.width
+    pilot = stage(job, "Smoothing", Pilot, lambda: fit_pilot(stream.batch(rows), factors, arms, store.clustered))
+    stream = stream.plus(lambda batch: pilot(batch.held_out))
+    inflation = design_effect(rows, arms) if store.clustered else 1.0
 
-    def assignment(arm: int) -> Surface:
+    def assignment(place: int) -> Surface:
         def target(batch: Batch) -> tuple[Tensor, Tensor]:
-            rows = batch.rows
-            return rows.propensity[:, arm] if rows.propensity.shape[1] else (rows.arm == arm).float(), rows.weight
+            return assignments(batch.rows, arms)[place], batch.rows.weight
 
-        task = replace(factors.task(stream, target), by_arm=False, logistic=True)
-        return learn(job, "Learning who is treated" + f" with arm {arm + 1}" * (arms > 2), task)
+        hints = [Hint(first + 1 + DEGREE + place, 0, False, Family("pilot", 8), last=True)]
+        task = replace(factors.task(stream, target), by_arm=False, logistic=True, hints=hints, design_effect=inflation)
+        return learn(job, "Learning the chance of " + (f"arm {place + 1}" if arms > 2 else "treatment"), task)
 
-    propensity = Propensity(factors, tuple(map(assignment, [1] if arms == 2 else range(arms))))
-    return propensity, stream.plus(lambda batch: propensity.as_inputs(batch.inputs, batch.rows.propensity))
+    propensity = Propensity(factors, tuple(map(assignment, range(len(pilot.shares)))), pilot)
+    return propensity, pilot, stream.plus(lambda batch: propensity.as_input(Inputs(batch.inputs.blocks[:PILOT])))

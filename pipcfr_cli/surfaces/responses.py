@@ -1,12 +1,16 @@
 """Which directions of S the treatment moves by an amount that depends on X. Matrices are [columns, rows]."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from pipcfr_cli.surfaces.factors import principal_axes, sample_for_axes
+from pipcfr_cli.surfaces.factors import principal_axes
 from pipcfr_cli.surfaces.ground import Ground
+from pipcfr_cli.surfaces.inputs import Batch
+from pipcfr_cli.surfaces.logs import ROWS, Logs, find_logs, spread, standardised
+from pipcfr_cli.surfaces.propensity import SIGNALS
 
 MOST_RESPONSES = 3
 COMPONENTS = 48  # of S
@@ -14,36 +18,20 @@ MODIFIERS = 40  # shapes of X along which a response may vary
 PAIRED_COLUMNS = 24
 MOST_LINES = 128  # with more X columns, only their factors are taken out of S
 ROWS_A_COLUMN = 20
-SKEW_ROWS = 4096
 RIDGE = 0.01  # of S's largest variance: a faint direction is unlikely to be the one that Y follows
 FLAT = 1e-4
 
 
 @dataclass(frozen=True)
 class Directions:
-    """Blends of S, after columns with a long right tail are put on a log scale."""
+    """Blends of S, with its skewed columns as logarithms."""
 
-    least: Tensor  # [s]
-    floor: Tensor  # [s] a column's log is of its height above this; -inf where it is left as it is
+    logs: Logs
     blends: Tensor  # [directions, s]
     likeness: Tensor  # [directions, s] each column's correlation with the blend
 
     def __call__(self, s: Tensor, direction: int) -> Tensor:
-        return evened(s, self.least, self.floor) @ self.blends[direction]
-
-
-def evened(s: Tensor, least: Tensor, floor: Tensor) -> Tensor:
-    """For `s` [rows, s]."""
-    logged = floor.isfinite()
-    return torch.where(logged, torch.maximum(s, least).sub_(floor).log_(), s) if logged.any() else s
-
-
-def spread(values: Tensor) -> Tensor:
-    return (values - values.mean(1, keepdim=True)).square_().mean(1, keepdim=True).sqrt().clamp_min(1e-3)
-
-
-def standardised(values: Tensor) -> Tensor:
-    return (values - values.mean(1, keepdim=True)).div_(spread(values))
+        return self.blends[direction] @ self.logs.replaced(s.T)
 
 
 def unexplained(values: Tensor, known: Tensor) -> Tensor:
@@ -81,25 +69,26 @@ def promising_shapes(x: Tensor, surprises: Tensor, white: Tensor) -> Tensor:
     return best[top.indices[top.values > 3.5]]
 
 
-def find_directions(ground: Ground) -> Directions:
+def find_directions(ground: Ground, has_s: Callable[[Batch], Tensor]) -> Directions:
     """Canonical correlation between S and the unexpected part of the treatment times simple functions of X."""
-    arms, rows = ground.job.store.shape.arms, sample_for_axes(ground.job.store, with_s=True)
-    x, factors, chances, *signals = ground.stream.batch(rows).inputs.blocks
-    x, smooth = standardised(x), standardised(torch.cat([*signals, factors])[:MODIFIERS])
-    given = (rows.arm == torch.arange(arms, device=x.device)[:, None]).float()
-    surprises = given[1:] - chances.unflatten(0, (2, arms - 1)).sum(0)
+    arms, batch, factors = ground.job.store.shape.arms, ground.sample(with_s=True), ground.propensity.factors
+    batch = batch.only(has_s(batch) > 0)
+    rows, blocks = batch.rows, batch.inputs.blocks
+    x, summaries = (batch.inputs.take(torch.tensor(places).long()) for places in (factors.columns, factors.places))
+    x, smooth = standardised(x), standardised(torch.cat([*blocks[SIGNALS:], summaries])[:MODIFIERS])
+    given, chances = (rows.arm == torch.arange(arms, device=x.device)[:, None]).float(), ground.chances(batch)[1][1:]
+    surprises = given[1:] - chances
     known = torch.cat([given, chances, smooth, x if len(x) <= min(MOST_LINES, len(rows) // 10) else x[:0]])
 
-    first = rows.s[:SKEW_ROWS]
-    least, middle = rows.s.amin(0), first.median(0).values
-    skewed = (standardised(unexplained(first.T, known[:, :SKEW_ROWS])).pow(3).mean(1) > 1) & (middle > least)
-    floor = torch.where(skewed, least - (middle - least) / 4, -torch.inf)
-    raw = evened(rows.s, least, floor).T
+    # A column that is skewed only because X is would lose its straight ties to the others as a logarithm.
+    skew = standardised(unexplained(rows.s[:ROWS].T, known[:, :ROWS])).pow(3).mean(1)
+    logs = find_logs(rows.s[:ROWS].T * (skew.abs() > 1)[:, None])
+    raw = logs.replaced(rows.s.T)
     s = standardised(raw)
     left = unexplained(s, known)
     summary = whitening(left, min(COMPONENTS, len(rows) // ROWS_A_COLUMN))
     if not len(summary):
-        return Directions(least, floor, summary, summary)
+        return Directions(logs, summary, summary)
 
     white = summary @ left
     shapes = promising_shapes(x, surprises, white)
@@ -113,4 +102,4 @@ def find_directions(ground: Ground) -> Directions:
     by_chance = len(modifiers) ** 0.5 + len(white) ** 0.5
     blends = turns[strengths > 1.5 * by_chance][:MOST_RESPONSES] @ rewhiten @ summary
     blends *= torch.where((blends @ s).pow(3).mean(1, keepdim=True) < 0, -1, 1)  # long tails up, as a log link has them
-    return Directions(least, floor, blends / spread(raw).T, standardised(blends @ s) @ s.T / len(rows))
+    return Directions(logs, blends / spread(raw).T, standardised(blends @ s) @ s.T / len(rows))

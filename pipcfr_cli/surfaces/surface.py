@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pipcfr_cli.surfaces.inputs import Inputs
+from pipcfr_cli.surfaces.inputs import Inputs, pick
 from pipcfr_cli.surfaces.terms import Basis
 
 MAX_EXPONENT = 7.0
@@ -38,7 +38,7 @@ class Surface:
 
     basis: Basis
     row: Tensor  # [terms] each term's row of the basis
-    channel: Tensor  # [terms] its slot, plus the number of arms if it is outside
+    channel: Tensor  # [terms] its slot, plus the number of slots if it is outside
     codes: Tensor  # [arms, slots] what each slot is multiplied by in each arm
     logistic: bool
     level: float  # the target's mean
@@ -47,19 +47,22 @@ class Surface:
     low: float = 0.0  # the mean is low + span * what is fitted
     span: float = 1.0
     # The posterior's axes that most move the effects, times WOBBLE [axes, parameters]; then, for each effect, its mean
-    # variance along the other axes, and the variance that its average would have if it were not shrunk.
+    # variance along the other axes.
     wobbles: Tensor = field(default_factory=lambda: torch.zeros(0, 0))
     doubt: Tensor = field(default_factory=lambda: torch.zeros(0))
-    resolution: Tensor = field(default_factory=lambda: torch.zeros(0))
 
     @property
     def arms(self) -> int:
         return len(self.codes)
 
     @property
+    def slots(self) -> int:
+        return self.codes.shape[1]
+
+    @property
     def shares(self) -> Tensor:
         """[arms] each arm's share of the rows."""
-        others = -self.codes[0, 1:]
+        others = -self.codes[0, 1 : self.arms]
         return torch.cat([1 - others.sum(0, keepdim=True), others])
 
     def means(self, inputs: Inputs) -> Tensor:
@@ -105,7 +108,7 @@ class Surface:
             (slope, by_bend), (shared_slope, shared_by_bend) = (bent_slopes(u, at.bend) for u in (at.inside, at.shared))
             by_bend, by_stretch = by_bend + at.stretch * shared_by_bend, bent(at.shared, at.bend)
         channels = torch.cat([(slope + at.stretch * shared_slope)[None], codes[1:] * slope, codes])
-        return channels, torch.cat([by_bend[None], own * by_bend, codes[1:] * by_stretch])
+        return channels, torch.cat([by_bend[None], own * by_bend, codes[1 : self.arms] * by_stretch])
 
     def jacobian(self, products: Tensor, at: Values, arm: Tensor, scale: Tensor, out: Tensor | None = None) -> Tensor:
         """[parameters, rows]: the derivatives of the mean in each row's `arm`, times its `scale`."""
@@ -144,16 +147,17 @@ class Surface:
     @cached_property
     def _weights(self) -> Tensor:
         """[fits, sums, basis] for each arm's inside sum, the shared sum, and each arm's outside sum."""
-        weights = self.parameters.new_zeros(len(self.parameters), 2 * self.arms, len(self.basis))
+        weights = self.parameters.new_zeros(len(self.parameters), 2 * self.slots, len(self.basis))
         weights[:, self.channel, self.row] = self.parameters[:, : len(self.row)]
-        inside, outside = weights.split(self.arms, 1)
+        inside, outside = weights.split(self.slots, 1)
         return torch.cat([self.codes @ inside, inside[:, :1], self.codes @ outside], 1)
 
     @cached_property
     def _link(self) -> tuple[Tensor, Tensor]:
         """[fits, arms, 1] each arm's bend and stretch."""
         common, bends, stretches = self.parameters[:, len(self.row) :, None].split([1, self.arms, self.arms - 1], 1)
-        return torch.where((common + bends).abs() < STRAIGHT, STRAIGHT, common + bends), self.codes[:, 1:] @ stretches
+        bends = common + bends
+        return torch.where(bends.abs() < STRAIGHT, STRAIGHT, bends), self.codes[:, 1 : self.arms] @ stretches
 
     @cached_property
     def _straight(self) -> Tensor | None:
@@ -185,8 +189,3 @@ def bent_slopes(u: Tensor, bend: Tensor) -> tuple[Tensor, Tensor]:
     power = (u * bend).clamp_max(MAX_EXPONENT)
     slope, near_zero = power.exp(), u.square() * (0.5 + power / 3)
     return slope, torch.where(power.abs() < 0.03, near_zero, (u * slope - bent(u, bend)) / bend)
-
-
-def pick(values: Tensor, which: Tensor) -> Tensor:
-    """For each row, its own entry along the first axis of [choices, ..., rows]."""
-    return values.gather(0, which.expand(1, *values.shape[1:]))[0]

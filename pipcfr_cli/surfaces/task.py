@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from pipcfr_cli.surfaces.inputs import Batch, Stream
@@ -14,13 +15,14 @@ Target = Callable[[Batch], tuple[Tensor, Tensor]]
 
 
 class Hint(NamedTuple):
-    """An input that is likely to matter as it stands, so that its line is a term from the start."""
+    """An input that is likely to matter as it stands, so that its line is a term without being searched for."""
 
     column: int
     slot: int
     outside: bool
     family: Family
     is_signal: bool = False  # if so, an effect is not centred: where it carries over, so does its average
+    last: bool = False  # if so, it joins once the search is over, so that it cannot crowd out better terms
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,17 @@ class Task:
     late: range = range(0)  # inputs made from S; their terms are outside the link
     by_arm: bool = True
     logistic: bool = False
+    noise: int | None = None  # an input that is a first guess at the log of the target's variance
+    design_effect: float = 1.0  # at least this many rows count as one
+
+    def log_variance(self, batch: Batch) -> Tensor:
+        """The first guess at it."""
+        return batch.inputs.take(torch.tensor([] if self.noise is None else [self.noise]).long()).sum(0)
+
+    def precision(self, batch: Batch) -> Tensor:
+        """Of each row by the first guess; about 1 on average."""
+        mean = 1.0 if self.noise is None else float((-self.stream.head[self.noise]).exp().mean())
+        return (-self.log_variance(batch)).exp() / mean
 
     def expecting_signals(self) -> "Task":
         """The task, with even odds on each of its signals."""

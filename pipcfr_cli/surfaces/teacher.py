@@ -8,10 +8,10 @@ from torch import Tensor
 from pipcfr_cli.surfaces.comparison import compare
 from pipcfr_cli.surfaces.factors import principal_axes, sample_for_axes
 from pipcfr_cli.surfaces.ground import Ground
-from pipcfr_cli.surfaces.inputs import Batch, Inputs
+from pipcfr_cli.surfaces.inputs import Batch, Inputs, pick
 from pipcfr_cli.surfaces.joint import Joint, learn_joint, worth_a_network
 from pipcfr_cli.surfaces.learn import learn
-from pipcfr_cli.surfaces.surface import Surface, pick
+from pipcfr_cli.surfaces.surface import Surface
 from pipcfr_cli.surfaces.task import Target, Task
 from pipcfr_cli.training.stages import stage
 
@@ -28,6 +28,7 @@ class Later:
 
     ground: Ground
     axes: Tensor  # [components, s]
+    visible: Tensor | None = None  # [s, 1] if given, the other columns are taken as 0
 
     @staticmethod
     def over(ground: Ground) -> "Later":
@@ -48,8 +49,12 @@ class Later:
         first = self.ground.stream.width
         return range(first, first + (len(self.axes) or self.axes.shape[1]))
 
+    @property
+    def sees_all(self) -> bool:
+        return self.visible is None or bool(self.visible.all())
+
     def block(self, batch: Batch) -> Tensor:
-        s = batch.rows.s.T
+        s = batch.rows.s.T if self.visible is None else batch.rows.s.T * self.visible
         return torch.cat([self.axes @ s, s])
 
     def inputs(self, batch: Batch) -> Inputs:
@@ -86,15 +91,15 @@ class Teacher:
         return self.joint_weight * self.joint(inputs)[0] if self.joint else 0.0
 
 
-def learn_teacher(later: Later, name: str) -> Teacher:
-    job, task = later.ground.job, later.task(observed_outcome)
+def learn_teacher(later: Later, name: str, target: Target = observed_outcome) -> Teacher:
+    job, task = later.ground.job, later.task(target)
     surface = learn(job, f"Learning {name}", task)
     teacher = Teacher(later, surface, surface.using(later.summary.start), None, 0.0)
     if not worth_a_network(job, later.summary):
         return teacher
 
     def error(batch: Batch) -> tuple[Tensor, Tensor]:
-        y, weight = observed_outcome(batch)
+        y, weight = target(batch)
         return y - pick(surface.means(batch.inputs), batch.rows.arm), weight
 
     joint, _ = learn_joint(
@@ -103,7 +108,7 @@ def learn_teacher(later: Later, name: str) -> Teacher:
 
     def contrast(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         left, weight = error(batch)
-        return left, joint(batch.held_out)[0], weight
+        return left, joint(batch.held_out)[0], weight * task.precision(batch)
 
     found = compare(task.stream, contrast)
     return replace(teacher, joint=joint, joint_weight=min(found.slope, 1.0)) if found.worthwhile else teacher

@@ -1,4 +1,4 @@
-"""The terms of a surface: products of up to three simple shapes, each of one input."""
+"""The terms of a surface: products of a few simple shapes, each of one input."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from torch import Tensor
 
 from pipcfr_cli.surfaces.inputs import Inputs
 
-MAX_ORDER = 3
+MAX_ORDER = 3  # of a term that is grown shape by shape
+MOST_CONDITIONS = 6  # of a segment
 
 
 class Shape(NamedTuple):
@@ -42,7 +43,7 @@ FREE = Family("free")  # not shrunk
 
 class Term(NamedTuple):
     product: Product
-    slot: int  # 0 acts on every arm alike; a > 0 on the contrast of arm a
+    slot: int  # 0 acts on every arm alike; a > 0 on the contrast of arm a; of several treatments, the last on all
     outside: bool  # added after the link, not before
 
 
@@ -54,21 +55,24 @@ class Basis:
     shapes: Tensor  # [5, shapes, 1]: the numbers of each Shape
     pairs: Tensor  # [2, products of two] rows of the values to multiply
     triples: Tensor  # [3, products of three]
+    segments: Tensor | None = None  # [MOST_CONDITIONS, longer products], padded with the row of ones
 
     @staticmethod
     def of(products: Sequence[Product], device: torch.device) -> tuple["Basis", Tensor]:
         """The basis, and the row of `evaluate` that holds each product."""
         shapes = sorted({shape for product in products for shape in product})
         pairs, triples = (sorted({product for product in products if len(product) == order}) for order in (2, 3))
-        row = {product: k for k, product in enumerate([(), *((shape,) for shape in shapes), *pairs, *triples])}
+        longer = sorted({product for product in products if len(product) > 3})
+        ordered = [(), *((shape,) for shape in shapes), *pairs, *triples, *longer]
+        row = {product: k for k, product in enumerate(ordered)}
 
         def factors(chosen: list[Product], order: int) -> Tensor:
-            rows = [[row[shape,] for shape in product] for product in chosen]
+            rows = [[row[shape,] for shape in product] + [0] * (order - len(product)) for product in chosen]
             return torch.tensor(rows, dtype=torch.long, device=device).view(-1, order).T.contiguous()
 
         numbers = torch.tensor([shape[1:] for shape in shapes], device=device).view(-1, 5).T.contiguous()[..., None]
         columns = torch.tensor([shape.column for shape in shapes], dtype=torch.long)
-        basis = Basis(columns, numbers, factors(pairs, 2), factors(triples, 3))
+        basis = Basis(columns, numbers, factors(pairs, 2), factors(triples, 3), factors(longer, MOST_CONDITIONS))
         return basis, torch.tensor([row[product] for product in products], dtype=torch.long, device=device)
 
     @cached_property
@@ -76,21 +80,25 @@ class Basis:
         """What each row of `evaluate` holds."""
         numbers = self.shapes[..., 0].T.tolist()
         shapes = [Shape(column, *row) for column, row in zip(self.columns.tolist(), numbers, strict=True)]
-        factors = self.pairs.T.tolist() + self.triples.T.tolist()
-        return [(), *((shape,) for shape in shapes), *(tuple(shapes[k - 1] for k in rows) for rows in factors)]
+        factors = [rows for part in self._factors for rows in part.T.tolist()]
+        return [(), *((shape,) for shape in shapes), *(tuple(shapes[k - 1] for k in rows if k) for rows in factors)]
+
+    @cached_property
+    def _factors(self) -> list[Tensor]:
+        return [part for part in (self.pairs, self.triples, self.segments) if part is not None and part.shape[1]]
 
     def __len__(self) -> int:
-        return 1 + len(self.columns) + self.pairs.shape[1] + self.triples.shape[1]
+        return 1 + len(self.columns) + sum(part.shape[1] for part in self._factors)
 
     def evaluate(self, inputs: Inputs) -> Tensor:
         """[len(self), rows]"""
         low, high, pivot, mean, spread = self.shapes
         taken = inputs.take(self.columns).clamp_min_(low).clamp_max_(high).sub_(pivot).abs_().sub_(mean)
         values = taken.new_empty(len(self), taken.shape[1])
-        one, single, pairs, triples = values.split([1, len(taken), self.pairs.shape[1], self.triples.shape[1]])
+        one, single, *products = values.split([1, len(taken), *(part.shape[1] for part in self._factors)])
         one.fill_(1)
         torch.div(taken, spread, out=single)
-        for out, (first, *others) in ((pairs, self.pairs), (triples, self.triples)):
+        for out, (first, *others) in zip(products, self._factors, strict=True):
             torch.index_select(values[: 1 + len(taken)], 0, first, out=out)
             for other in others:
                 out *= values.index_select(0, other)

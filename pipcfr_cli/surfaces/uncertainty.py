@@ -12,7 +12,7 @@ from pipcfr_cli.surfaces.surface import WOBBLE, Surface, Values
 AXES = 8
 
 
-def with_uncertainty(surface: Surface, covariance: Tensor, sums: Sums, noise: float, stream: Stream) -> Surface:
+def with_uncertainty(surface: Surface, covariance: Tensor, sums: Sums, stream: Stream) -> Surface:
     if surface.arms == 1:
         return surface
     products = surface.basis.evaluate(stream.head_inputs())
@@ -28,13 +28,4 @@ def with_uncertainty(surface: Surface, covariance: Tensor, sums: Sums, noise: fl
     energy = (moves @ moves.mT).cpu().double() / len(ones)
     axes = torch.linalg.eigh(energy.sum(0))[1][:, -AXES:]
     rest = energy.diagonal(dim1=1, dim2=2).sum(1) - ((energy @ axes) * axes).sum((1, 2))
-
-    constants = slice(1, surface.arms)  # a dictionary starts with them
-    slopes = torch.stack([(other - control)[arm].square().mean() for arm, other in enumerate(others, 1)]).cpu()
-    average = slopes * noise * sums.inflation[constants] / sums.precision.sum(0).diagonal()[constants].clamp_min(1e-9)
-    return replace(
-        surface,
-        wobbles=(WOBBLE * root @ axes).T.to(products),
-        doubt=rest.clamp_min(0).to(products),
-        resolution=average.to(products),
-    )
+    return replace(surface, wobbles=(WOBBLE * root @ axes).T.to(products), doubt=rest.clamp_min(0).to(products))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from itertools import count, takewhile
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import torch
@@ -16,7 +16,9 @@ T = TypeVar("T")
 
 
 def flatten(value: Any, name: str = "") -> State:
-    """`value` is a tensor, a number, or a tuple or dataclass of such values."""
+    """`value` is a tensor, a number, None, or a tuple or dataclass of such values."""
+    if value is None:
+        return {}
     if is_dataclass(value):
         parts = {field.name: getattr(value, field.name) for field in fields(value)}
     elif isinstance(value, tuple):
@@ -31,6 +33,8 @@ def rebuild(kind: Any, state: State, name: str = "") -> Any:
     """The value of type `kind` that `flatten` was given."""
     if is_dataclass(kind) and isinstance(kind, type):
         return kind(**{label: rebuild(hint, state, f"{name}/{label}") for label, hint in get_type_hints(kind).items()})
+    if NoneType in get_args(kind):
+        return rebuild(get_args(kind)[0], state, name) if holds(state, name) else None
     if get_origin(kind) is UnionType:  # of dataclasses, told apart by their last field
         return rebuild(next(k for k in get_args(kind) if holds(state, f"{name}/{fields(k)[-1].name}")), state, name)
     if get_origin(kind) is tuple:

@@ -1,0 +1,136 @@
+"""The default estimator's student: the rival accounts of the effect are averaged, each by its evidence in Y."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.nuisance import Nuisance
+from pipcfr_cli.settings import FOLDS
+from pipcfr_cli.surfaces.averaging import Evidence, Prior, average, contrast, level_of
+from pipcfr_cli.surfaces.blend import Blend
+from pipcfr_cli.surfaces.ground import Ground
+from pipcfr_cli.surfaces.inputs import Batch, each_fold, jackknife_variance, pick
+from pipcfr_cli.surfaces.patterns import Pattern, SmoothBasis
+from pipcfr_cli.surfaces.student import Candidates, Effects, Student
+
+LEVEL, SLOPE, HUMP, SPARSE, MULTIPLYING, PATTERNS = range(6)  # the places of the coefficients
+AXES = 12  # of the posterior, that are saved
+
+# The prior chance of each account, up to a factor.
+NO_EFFECT, ONE_EFFECT, MULTIPLIES, FOLLOWS_PROGNOSIS = 1.0, 0.05, 0.03, 0.1
+AS_PATTERN, AS_BENT_PATTERN, AS_BLEND, AS_ALL = 0.5, 0.3, 0.05, 0.02
+CLARITY_POWER = 3
+# Prior spreads, in units of the effect's size.
+WIDE, FAIR, SLIGHT = 2.0, 0.4, 0.25
+
+# What the posteriors leave out of a row's variance. These were set by simulation.
+FOLD_SPREAD = 0.6  # of the blend's jackknife variance over folds, which carries the errors of responses and networks
+FAINT_TERMS = 2.0  # times the variance of the average effect, for terms too faint to be found
+PATTERN_VARIANCE = 2.0  # times a pattern's own
+PATTERN_MISFIT = 0.2  # of the effect's size: a stand-in's effect is only roughly in proportion to Y's
+
+
+class Distillation:
+    """One regression of Y on the rivals: a level, the prognosis, the blend, a multiplying effect and the patterns."""
+
+    def __init__(self, nuisance: Nuisance, ground: Ground, blend: Blend, patterns: Sequence[Pattern]) -> None:
+        self._nuisance, self._ground, self._blend, self._patterns = nuisance, ground, blend, patterns
+        outcome, head = ground.job.outcome, ground.stream.head_inputs()
+        means, variance = blend.with_variance(head)
+        self._blend_variance, self._bounds = variance.mean(), means.new_tensor(outcome.bounds)
+        ends = self._bounds[:, None] if outcome.kind == "binary" else ground.pilot.logs.origin
+        self._candidates = Candidates(SmoothBasis.of(ground.pilot.outcome.leading), ends)
+        self._features, treatments = self._candidates(head, means), len(means) - 1
+        self._evidence, self._smooth = Evidence(sandwich=True), slice(treatments + 1, None)
+
+        # Each coefficient multiplies one function of the features for each arm. The last let the arms' levels differ.
+        self._terms = terms = means.new_zeros(
+            1 + FOLDS, PATTERNS + len(patterns) + treatments, treatments, len(self._features)
+        )
+        for place in (LEVEL, SLOPE, HUMP):
+            terms[:, place, :, self._smooth.start + place] = 1
+        terms[:, SPARSE, :, :treatments] = (identity := torch.eye(treatments, device=means.device))
+        terms[:, MULTIPLYING, :, treatments] = 1
+        for place, pattern in enumerate(patterns, PATTERNS):
+            terms[:, place, :, self._smooth] = pattern.coefficients
+        terms[:, -treatments:, :, self._smooth.start] = identity - 1 / treatments
+
+    def add(self, batch: Batch, y: Tensor, weight: Tensor, log_variance: Tensor) -> None:
+        rows, means = batch.rows, self._blend.means(batch.held_out)
+        data = contrast(rows, y, weight, means, self._ground.chances(batch)[1], log_variance)
+        features = self._candidates(batch.held_out, means)
+        rivals = pick(self._terms[1:, : -len(data.contrasts)] @ features[None, None], rows.fold)
+        design = torch.cat([(rivals * data.contrasts).sum(1), data.contrasts - data.contrasts.mean(0)])
+        self._evidence.add(rows, data, design.double())
+
+    def student(self) -> Student:
+        """Its effects are not yet centred."""
+        ground, terms = self._ground, self._terms
+        grams = self._evidence.grams(ground.job.store.team)
+        level, error = level_of(grams)
+        sizes = (grams[0].diagonal()[:-1] / grams[0, 0, 0].clamp_min(1e-12)).sqrt().clamp_min(1e-6)  # of each term
+        values = terms[0] @ self._features
+        size = math.hypot(level, 2 * error, min(float(values[SPARSE].std(correction=0)), float(sizes[SPARSE])))
+        blend_level = float(grams[0, 0, SPARSE]) * error**2
+        shown = max(float(sizes[SPARSE]) ** 2 - blend_level**2, 1e-12)  # its variance over rows, by their precision
+        checked = min(shown / max(float(values[SPARSE].var(1, correction=0).mean()), 1e-12), 1.0)
+        clarity = (1 + shown / float(self._blend_variance + error**2)) * checked
+        found = average(grams, self._priors(size / sizes, size, blend_level, clarity))
+
+        coefficients, covariance = found.coefficients.to(terms), found.covariance.to(terms)
+        squares = covariance.diagonal() + coefficients[0].square()
+        covariance = torch.einsum("paf,pq,qag->afg", terms[0], covariance, terms[0])
+        for place, pattern in enumerate(self._patterns, PATTERNS):
+            covariance[:, self._smooth, self._smooth] += PATTERN_VARIANCE * squares[place] * pattern.covariance
+        axes, rest = leading_axes(covariance, self._features)
+        reliance, gaps = min(float(squares[SPARSE]), 1.0), self._nuisance.gaps
+        rest += FAINT_TERMS * error**2 + (1 - reliance) * (PATTERN_MISFIT * level) ** 2 + gaps.of_every_row.square()
+        coefficients = torch.einsum("kp,kpaf->kaf", coefficients, terms)
+        effects = Effects(self._candidates, coefficients, axes, reliance, self._bounds, gaps.floors, gaps.spread)
+        student = Student(ground.propensity, ground.signals, self._blend, rest, effects)
+        return replace(student, doubt=rest + reliance * FOLD_SPREAD * self._jackknife(student))
+
+    def _priors(self, units: Tensor, size: float, blend_level: float, clarity: float) -> list[Prior]:
+        """`units` are the coefficients at which each term is of the effect's `size`. The blend is the likelier,
+        the more its variation stands out from its own error: what S showed it, Y alone may be too noisy to confirm."""
+        patterns = range(PATTERNS, PATTERNS + len(self._patterns))
+
+        def prior(chance: float, spreads: dict[int, float], blend: float = 0.0) -> Prior:
+            spread, mean = torch.zeros_like(units), torch.zeros_like(units)
+            spread[patterns.stop :] = size
+            for place, value in spreads.items():
+                spread[place] = value * units[place]
+            mean[SPARSE], mean[LEVEL] = blend, -blend * blend_level
+            return Prior(chance, spread, mean)
+
+        bend = dict.fromkeys((LEVEL, SLOPE, HUMP), SLIGHT)
+        return [
+            prior(NO_EFFECT, {}),
+            prior(ONE_EFFECT, {LEVEL: WIDE}),
+            prior(MULTIPLIES, {MULTIPLYING: WIDE}),
+            prior(FOLLOWS_PROGNOSIS, {LEVEL: WIDE, SLOPE: FAIR, HUMP: FAIR}),
+            prior(AS_BLEND * clarity**CLARITY_POWER, {LEVEL: WIDE}, blend=1),
+            prior(
+                AS_ALL, {LEVEL: WIDE, SPARSE: FAIR / float(units[SPARSE])} | dict.fromkeys(patterns, FAIR), blend=0.5
+            ),
+            *(prior(AS_PATTERN / len(patterns), {place: WIDE}) for place in patterns),
+            *(prior(AS_BENT_PATTERN / len(patterns), {place: WIDE} | bend) for place in patterns),
+        ]
+
+    def _jackknife(self, student: Student) -> Tensor:
+        """[arms - 1] the mean variance of the blend's effects about their level."""
+        x = self._ground.stream.head_inputs().blocks[0].T
+        effects = torch.stack([self._blend.effects(student.inputs(x, fold)) for fold in each_fold(x)])
+        return jackknife_variance(effects).mean(1)
+
+
+def leading_axes(covariance: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    """The few axes [arms - 1, axes, features] of each covariance that most move rows like those of `features`, and the
+    mean variance along the others."""
+    variances, turn = torch.linalg.eigh(covariance.double())
+    root = turn * variances.clamp_min(0).sqrt()[:, None]
+    energy, turn = torch.linalg.eigh(root.mT @ (features @ features.T).double() @ root / features.shape[1])
+    return (root @ turn[..., -AXES:]).mT.to(features), energy[:, :-AXES].sum(1).clamp_min(0).to(features)

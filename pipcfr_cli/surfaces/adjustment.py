@@ -1,0 +1,95 @@
+"""What training knows of a row beyond the saved model: its groups' levels, and how noisy its outcome is."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pipcfr_cli.surfaces.inputs import Batch, Stream
+from pipcfr_cli.surfaces.levels import Levels, Residuals, fit_levels, likeness
+from pipcfr_cli.surfaces.noise import Noise, fit_noise
+from pipcfr_cli.surfaces.pilot import DEGREE, Pilot
+from pipcfr_cli.surfaces.propensity import CHANCES, PILOT
+
+FIXED_EFFECTS = 10.0  # the treatment's levels are pooled this much less than is best for predicting it
+ASSIGNED = 0.9  # the share of the treatment's variance between groups, from which whole groups were assigned
+KEPT_ROWS = 4_000_000  # up to here, the residuals of all rows are made once
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    treatment: Levels  # of each arm but the control
+    outcome: Levels
+    correction: Tensor  # [arms - 1] what comparing rows within groups adds to the pilot's effects
+    noise: Noise
+    confounded: int  # the grouping that decides the treatment, though it is not the cluster; or -1
+
+    def chances(self, batch: Batch) -> Tensor:
+        """[arms - 1, rows] what the known chances, or else the levels, add to the estimated ones."""
+        estimated, known = batch.inputs.blocks[CHANCES], batch.rows.propensity
+        return known.T[1:] - estimated if known.shape[1] else self.treatment(batch.rows.groups, len(estimated)).T
+
+    def __call__(self, pilot: Pilot, batch: Batch) -> Tensor:
+        """[arms + 1, rows]: `chances`, the level of the outcome, and the log of its variance."""
+        level = self.outcome.without_own(outcome_residuals(pilot, batch, self.correction)).T
+        features = torch.cat(noise_features(pilot, batch, batch.rows.arm))
+        return torch.cat([self.chances(batch), level, self.noise(features, batch.rows.fold)[None]])
+
+
+def noise_features(pilot: Pilot, batch: Batch, arm: Tensor) -> list[Tensor]:
+    """The groups of features that the noise may depend on, were the rows in `arm`."""
+    prognosis = batch.inputs.blocks[PILOT][: 1 + DEGREE]
+    arms = functional.one_hot(arm, len(pilot.arm_levels)).T.float()
+    return [arms, prognosis, (0.5 - arms[0]) * prognosis[1:3], pilot.outcome.leading(batch.inputs)]
+
+
+def treatment_residuals(batch: Batch) -> Residuals:
+    rows, estimated = batch.rows, batch.inputs.blocks[CHANCES]
+    given = functional.one_hot(rows.arm, len(estimated) + 1)[:, 1:]
+    return Residuals(rows.groups, given - estimated.T, rows.weight)
+
+
+def outcome_residuals(pilot: Pilot, batch: Batch, correction: Tensor) -> Residuals:
+    rows = batch.rows
+    values = pilot.residual(rows, batch.inputs.blocks[PILOT][0]) - treatment_residuals(batch).values @ correction
+    return Residuals(rows.groups, values[:, None], rows.weight * rows.observed)
+
+
+def on_cpu(rows: Residuals) -> Residuals:
+    return Residuals(*(part.cpu() for part in rows))
+
+
+def fit_adjustment(stream: Stream, sample: Batch, pilot: Pilot) -> Adjustment:
+    store, rows, arms = stream.store, sample.rows, len(pilot.arm_levels)
+
+    def levels(residuals: Callable[[Batch], Residuals], groupings: list[int], trust: float) -> Levels:
+        kept: list[Residuals] = []
+
+        def everything() -> Iterable[Residuals]:
+            if not kept and store.rows <= KEPT_ROWS:
+                kept.extend(on_cpu(residuals(batch)) for batch in stream.everything())
+            return kept or (on_cpu(residuals(batch)) for batch in stream.everything())
+
+        return fit_levels(on_cpu(residuals(sample)), everything, groupings, trust, store.team)
+
+    given = functional.one_hot(rows.arm, arms).float().cpu()
+    groupings = list(range(rows.groups.shape[1]))
+    assigned = [k for k in groupings if likeness(rows.groups[:, k].cpu(), given, rows.weight.cpu()).share > ASSIGNED]
+    # In a cluster trial the arms differ only between clusters, which the intervals allow for and levels would absorb.
+    cluster_trial = store.clustered and 0 in assigned
+    groupings = [] if cluster_trial else [k for k in groupings if k not in assigned]
+    treatment = levels(treatment_residuals, [] if rows.propensity.shape[1] else groupings, FIXED_EFFECTS)
+
+    correction = torch.zeros(arms - 1, device=rows.y.device)
+    if treatment.parts:
+        moved, left = on_cpu(treatment_residuals(sample)), on_cpu(outcome_residuals(pilot, sample, correction))
+        within = ((moved.values - treatment(moved.groups, arms - 1)) * left.weight[:, None]).T
+        correction = (torch.linalg.pinv(within @ moved.values) @ within @ left.values)[:, 0].to(correction)
+    outcome = levels(lambda batch: outcome_residuals(pilot, batch, correction), groupings, 1.0)
+
+    residual = pilot.raw_residual(rows, sample.inputs.blocks[PILOT][0])
+    noise = fit_noise(noise_features(pilot, sample, rows.arm), residual, rows.weight * rows.observed, rows.fold)
+    confounded = assigned[0] if assigned and not cluster_trial else -1
+    return Adjustment(treatment, outcome, correction, noise, confounded)
