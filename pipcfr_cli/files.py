@@ -1,51 +1,73 @@
 """Safe handling of files: outputs appear whole or not at all, and nothing is left behind."""
 
 import errno
-import glob
 import os
-import secrets
+import platform
 import shutil
-import sys
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from pipcfr_cli.errors import InputError
+from pipcfr_cli.locks import locked
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-SCRATCH_PREFIX = "pipcfr-scratch-"
+LOCK, STARTED = "lock", "started"  # files in a scratch folder
 TABLE_ENDINGS = (".csv", ".tsv", ".gz", ".parquet", ".pq")  # the files of a folder that count as its table
+
+Opener = Callable[[Path], AbstractContextManager[BinaryIO]]
+
+
+class Delivery(ExitStack):
+    """Outputs that no other run may write meanwhile. They take their places together, at `finish`, or not at all."""
+
+    def __init__(self, paths: Iterable[Path | None]) -> None:
+        super().__init__()
+        self._targets = {path: Path(os.path.realpath(path)) for path in paths if path and not _is_stream(path)}
+        self._written: list[Path] = []
+
+    def __enter__(self) -> Self:
+        with ExitStack() as claims:
+            for path, target in self._targets.items():
+                with _writing(path):
+                    if not claims.enter_context(locked(_beside(target, "lock"))):
+                        raise InputError(f"Another run is writing {path}. Wait for it, or choose another name.")
+                    _beside(target, "partial").unlink(missing_ok=True)  # what a killed run left
+                claims.callback(_beside(target, "partial").unlink, missing_ok=True)
+            self.push(claims.pop_all())
+        return self
+
+    @contextmanager
+    def open(self, path: Path) -> Iterator[BinaryIO]:
+        if path not in self._targets:
+            with _writing(path), path.open("wb") as stream:
+                yield stream
+            return
+        partial = _beside(self._targets[path], "partial")
+        with _writing(path), partial.open("xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(self._targets[path], partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        self._written.append(path)
+
+    def finish(self) -> None:
+        for path in self._written:
+            with _writing(path):
+                _beside(self._targets[path], "partial").replace(self._targets[path])
 
 
 @contextmanager
 def write_whole(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete and on disk."""
-    try:
-        if _is_stream(path):
-            with path.open("wb") as file:
-                yield file
-            return
-        target = Path(os.path.realpath(path))
-        prefix = f".{target.name[:50]}.partial-"
-        _clear_abandoned(target.parent, prefix)
-        partial = target.with_name(prefix + secrets.token_hex(4))
-        try:
-            with partial.open("xb") as file, _in_use(partial):
-                with suppress(FileNotFoundError):
-                    shutil.copymode(target, partial)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-                file.close()
-                partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror or error}. Free some room or write elsewhere."
-        ) from error
+    with Delivery([path]) as delivery:
+        with delivery.open(path) as file:
+            yield file
+        delivery.finish()
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path] = ()) -> None:
@@ -81,17 +103,19 @@ def scratch(parent: Path | None, needed_bytes: int) -> Iterator[Path]:
     """A private folder inside `parent`, or the system's temporary folder, that is removed afterwards."""
     parent = Path(parent or tempfile.gettempdir())
     fix = "Choose another folder with --scratch."
+    # On a shared disk, one machine may not see another's locks, so each clears only its own folders.
+    prefix = f"pipcfr-scratch-{_tag(platform.node())}-"
     try:
-        _clear_abandoned(parent, SCRATCH_PREFIX)
+        _clear_abandoned(parent, prefix)
         free = shutil.disk_usage(parent).free
         if free < needed_bytes:
             raise InputError(f"{parent} has {free / 1e6:,.0f} MB free, and {needed_bytes / 1e6:,.0f} are needed. {fix}")
-        folder = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=parent))
+        folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
     except OSError as error:
         raise InputError(f"Cannot keep scratch files in {parent}: {error.strerror}. {fix}") from error
     try:
-        with _in_use(folder):
-            (folder / "in-use").touch()
+        with locked(folder / LOCK):
+            (folder / STARTED).touch()
             yield folder
     except OSError as error:
         if error.errno not in NO_ROOM:
@@ -117,29 +141,29 @@ def _identity(path: Path) -> object:
     return status.st_dev, status.st_ino
 
 
+def _tag(text: str) -> str:
+    return f"{zlib.crc32(os.fsencode(text)):08x}"
+
+
+def _beside(target: Path, ending: str) -> Path:
+    return target.with_name(f".{target.name[:50]}.{_tag(target.name)}.{ending}")
+
+
 @contextmanager
-def _in_use(path: Path) -> Iterator[bool]:
-    """Try to lock a file or folder. The system drops the lock however the process ends."""
-    if sys.platform == "win32":
-        yield False
-        return
-    import fcntl
-
-    handle, locked = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), False
+def _writing(path: Path) -> Iterator[None]:
     try:
-        with suppress(OSError):
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            locked = True
-        yield locked
-    finally:
-        os.close(handle)
+        yield
+    except OSError as error:
+        problem = error.strerror or error
+        raise InputError(f"Cannot write {path}: {problem}. Free some room or write elsewhere.") from error
 
 
-def _clear_abandoned(folder: Path, prefix: str) -> None:
-    """Remove what killed runs left. What is still empty may belong to a run that is about to lock it."""
-    for path in folder.glob(glob.escape(prefix) + "?" * 8):
+def _clear_abandoned(parent: Path, prefix: str) -> None:
+    """Remove what killed runs left. A folder that is not yet started belongs to a run that is about to lock it."""
+    for folder in parent.glob(prefix + "*"):
         with suppress(OSError):
-            if (path / "in-use").exists() if path.is_dir() else path.stat().st_size:
-                with _in_use(path) as abandoned:
-                    if abandoned:
-                        (shutil.rmtree if path.is_dir() else os.unlink)(path)
+            if (folder / STARTED).exists():
+                with locked(folder / LOCK) as abandoned:
+                    pass  # Windows removes no folder that has an open file
+                if abandoned:
+                    shutil.rmtree(folder)

@@ -7,5 +7,5 @@ def with_detail(warning: str, detail: str) -> str:
     return warning + BREAK + detail
 
 
-def without_detail(warning: str) -> str:
-    return warning.partition(BREAK)[0]
+def without_details(warnings: list[str]) -> list[str]:
+    return [warning.partition(BREAK)[0] for warning in warnings]

@@ -39,12 +39,13 @@ class Entry:
     module: str  # in methods/
     takes: tuple[str, ...] = ()  # its settings, besides the seed
     uses_s: bool = False
+    uses_propensity: bool = False  # where it is known; if not, rows are weighed by it
     extra: str | None = None
     saves: bool = True
 
 
 CATALOGUE: dict[Method, Entry] = {
-    "pipcfr": Entry("guarded", LOOP, uses_s=True),
+    "pipcfr": Entry("guarded", LOOP, uses_s=True, uses_propensity=True),
     "pipcfr-paper": Entry("paper", (*NETWORK, "teacher", "ipm", "kl_weight"), uses_s=True),
     "tarnet": Entry("backbones", NETWORK),
     "cfrnet": Entry("backbones", (*NETWORK, "ipm")),
@@ -56,9 +57,9 @@ CATALOGUE: dict[Method, Entry] = {
     "perfect-match": Entry("matching", NETWORK),
     "perfect-match-s": Entry("matching", NETWORK, uses_s=True),
     "x-learner": Entry("learners", extra="trees"),
-    "r-learner": Entry("learners", extra="trees"),
-    "dr-learner": Entry("learners", extra="trees"),
-    "causal-forest": Entry("forest", extra="forest", saves=False),
+    "r-learner": Entry("learners", uses_propensity=True, extra="trees"),
+    "dr-learner": Entry("learners", uses_propensity=True, extra="trees"),
+    "causal-forest": Entry("forest", uses_propensity=True, extra="forest", saves=False),
 }
 
 

@@ -1,5 +1,6 @@
 """The commands as a user meets them: what they refuse, and how they fail."""
 
+import errno
 import json
 import os
 import re
@@ -8,12 +9,15 @@ import shutil
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
 import torch
 
-from pipcfr_cli import __version__
+from pipcfr_cli import __version__, load, train
+from pipcfr_cli.cli import run
+from pipcfr_cli.tables import open_table
 
 
 @pytest.fixture(autouse=True)
@@ -57,8 +61,6 @@ def test_twenty_five_arms_are_trained(pipcfr):
 
 
 def test_the_model_file_holds_nothing_of_s_and_no_rows(sample_model):
-    from pipcfr_cli import load
-
     model = load(sample_model)
     assert not model.card.study.s.columns and b"C0000" not in sample_model.read_bytes()
     assert not any(4000 in tensor.shape for tensor in model.tensors.values())
@@ -141,6 +143,49 @@ def test_a_treatment_with_one_value_is_refused(pipcfr):
 def test_a_cut_or_altered_model_is_refused(pipcfr, command, spoil):
     Path("model.pipcfr").write_bytes(spoil(Path("model.pipcfr").read_bytes()))
     assert "model.pipcfr is damaged" in pipcfr(*command.split(), status=2).stderr
+
+
+def test_a_model_that_is_replaced_meanwhile_scores_as_it_was_when_opened(pipcfr, monkeypatch):
+    expected = pipcfr("predict", "new.csv", "--out", "-").stdout
+
+    def replace_the_model(*arguments):
+        Path("model.pipcfr").write_text("half of another")
+        return open_table(*arguments)
+
+    monkeypatch.setattr("pipcfr_cli.api.predicting.open_table", replace_the_model)
+    assert pipcfr("predict", "new.csv", "--out", "-").stdout == expected
+
+
+def test_a_second_run_with_the_same_output_is_refused(pipcfr):
+    refusals = []
+
+    def start_another(stage, done, total):
+        if not refusals:
+            refusals.append(pipcfr(*TRAIN.split(), "--seed", 1, status=2).stderr)
+
+    train(pl.read_csv("train.csv")[:300], "roles.yaml", "model.pipcfr", progress=start_another)
+    assert "Another run is writing model.pipcfr" in refusals[0] and load("model.pipcfr").summary.rows == 300
+
+
+@pytest.mark.parametrize("failing", ["pipcfr_cli.tables.writer._as_cells", "pipcfr_cli.report.render"])
+def test_training_writes_all_its_outputs_or_none(pipcfr, tmp_path, monkeypatch, failing):
+    pl.read_csv("train.csv")[:300].write_csv("train.csv")
+    before = contents(tmp_path)
+    monkeypatch.setattr(failing, Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+    assert "No space" in pipcfr(*TRAIN.split(), "--scores", "truth.csv", "--report", "r.html", status=2).stderr
+    Path("model.pipcfr.checkpoint").unlink(missing_ok=True)
+    assert contents(tmp_path) == before
+
+
+def test_quoted_patterns_are_not_expanded_on_windows(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("age of the file").touch()
+    words = ["init", "train.csv", "--treatment", "offer", "--outcome", "spend_60d", "--pre", "age*", "--out", "r"]
+    monkeypatch.setattr("sys.argv", ["pipcfr", *words])
+    monkeypatch.setattr("typer.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    with pytest.raises(SystemExit, match="0"):
+        run()
+    assert "X:\n  numbers: 'age'" in capsys.readouterr().out
 
 
 def test_running_out_of_device_memory_gives_advice(pipcfr, monkeypatch):

@@ -82,7 +82,15 @@ def test_scratch_checks_its_room_and_cleans_up(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs file locks")
+def test_another_machine_s_scratch_is_left_alone(tmp_path, monkeypatch):
+    with scratch(tmp_path, 1) as live:
+        (live / "lock").unlink()  # as on a disk whose locks do not reach other machines
+        monkeypatch.setattr("platform.node", lambda: "another")
+        with scratch(tmp_path, 1):
+            assert live.exists()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_what_a_killed_run_left_is_cleared_and_what_a_live_one_uses_is_not(tmp_path):
     killed = """
 import os, pathlib, signal, sys
@@ -95,7 +103,7 @@ with scratch(here, 1), write_whole(here / "out") as file:
 """
     with scratch(tmp_path, 1) as live:
         assert subprocess.run([sys.executable, "-c", killed, tmp_path]).returncode == -signal.SIGKILL
-        assert len(list(tmp_path.iterdir())) == 3
+        assert len(list(tmp_path.iterdir())) == 4
         with scratch(tmp_path, 1), write_whole(tmp_path / "out") as file:
             file.write(b"whole")
         assert set(tmp_path.iterdir()) == {live, tmp_path / "out"}

@@ -127,13 +127,24 @@ def test_an_interrupted_run_resumes_to_the_predictions_of_an_unbroken_one(job, t
     assert not (tmp_path / "run").exists()
 
 
-def test_resuming_refuses_other_runs_and_keeps_their_checkpoint(tmp_path):
-    Checkpoint(tmp_path / "run", "these data").write()
+def stopped(path, fingerprint):
+    with pytest.raises(KeyboardInterrupt), Checkpoint(path, fingerprint) as checkpoint:
+        checkpoint.save("stage", {fingerprint: torch.ones(1)})
+        raise KeyboardInterrupt
+
+
+def test_no_run_throws_away_the_work_of_one_that_was_stopped(tmp_path):
+    path = tmp_path / "model.checkpoint"
+    stopped(path, "these data")
     with pytest.raises(InputError, match="other data, roles or settings"):
-        Checkpoint(tmp_path / "run", "those data", resume=True)
-    with pytest.raises(KeyboardInterrupt), Checkpoint(tmp_path / "run", "those data"):
-        raise KeyboardInterrupt  # as when --resume was forgotten
-    Checkpoint(tmp_path / "run", "these data", resume=True)
+        Checkpoint(path, "those data", resume=True)
+    stopped(path, "those data")  # as when a flag was mistyped
+    with Checkpoint(path, "other data") as third:
+        assert not third.load("stage") and "set aside" in third.warnings[0]
+    for fingerprint, resume in (("these data", False), ("those data", True)):
+        with Checkpoint(path, fingerprint, resume=resume) as again:
+            assert list(again.load("stage")) == [fingerprint]
+    assert not list(tmp_path.iterdir())
 
 
 RUN = """
@@ -153,8 +164,9 @@ with team.join(torch.device("cpu")) as processes:
         job.progress = lambda stage, done, total: done == last_step and os.kill(os.getpid(), signal.SIGKILL)
     for name in ("resumed", "unbroken"):
         job.checkpoint = checkpoint.Checkpoint(folder / name, team=processes, resume=True)
+        resumed = bool(job.checkpoint.load("Training pipcfr-paper"))
         estimator = methods.fit(job).estimator
-        result = job.checkpoint.resumed, pehe(estimator), estimator.predict(NEW_X).outcomes
+        result = resumed, pehe(estimator), estimator.predict(NEW_X).outcomes
         torch.save(result, folder / f"{name}.{processes.rank}")
     assert "torch._dynamo" not in sys.modules, "importing the compiler costs a second"
 """

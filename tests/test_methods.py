@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -38,7 +40,7 @@ def test_a_method_recovers_the_effects_of_two_arms_and_reloads(tmp_path, variant
     job = quick_job(tmp_path, data, arms=3, epochs=6, **variant)
     fit = methods.fit(job)
     estimator = fit.estimator
-    assert "not corrected for who is missing" in fit.notes[-1]
+    assert any("chance of having one" in note for note in fit.notes)
     assert pehe(estimator) < 0.35  # the best constants score 0.79
     assert (estimator.predict(NEW_X).outcomes[:, 0] - 0.5 * NEW_X[:, 0]).abs().mean() < 0.25
     if CATALOGUE[job.settings.method].saves:
@@ -84,6 +86,34 @@ def test_row_weights_are_honoured(tmp_path, method):
     counts = data.position % 2 == 0
     data = replace(data, weight=np.float32(np.where(counts, 1.99, 0.01)), y=np.where(counts, data.y, -data.y))
     assert pehe(methods.fit(quick_job(tmp_path, data, method, epochs=6)).estimator) < 0.35  # unweighted: 0.71
+
+
+@pytest.mark.parametrize("method", ["dragonnet", "tarnet", "dr-learner"])
+@pytest.mark.parametrize("flaw", ["assignment", "missing outcomes"])
+def test_known_propensities_and_missing_outcomes_are_corrected_for(tmp_path, method, flaw):
+    data, rng = study(4000), np.random.default_rng(1)
+    hidden = rng.choice([-1, 1], 4000)
+    chance = np.float32(0.5 + 0.3 * hidden)
+    arm = (rng.random(4000) < (chance if flaw == "assignment" else 0.5)).astype(int)
+    data = replace(data, arm=arm, y=np.float32(0.5 * arm + hidden), s=data.s[:, :1] * 0)
+    if flaw == "assignment":
+        data = replace(data, propensity=np.column_stack([1 - chance, chance]))
+    else:
+        seen = rng.random(4000) < np.where(arm, chance, 1 - chance)
+        data = replace(data, observed=seen, y=data.y * seen, s=np.float32(hidden)[:, None])
+    estimator = methods.fit(quick_job(tmp_path, data, method, epochs=12)).estimator
+    assert estimator.predict(NEW_X).effects.mean() == pytest.approx(0.5, abs=0.2)  # uncorrected: 1.7
+
+
+def test_lightgbm_keeps_to_one_thread_on_macos():
+    script = """
+import ctypes, sys, lightgbm, pipcfr_cli.methods.base, pipcfr_cli.training.job
+sys.platform, most = "darwin", ctypes.c_int()
+import pipcfr_cli.methods.boosting
+lightgbm.basic._LIB.LGBM_GetMaxThreads(ctypes.byref(most))
+print(most.value)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
 
 
 def test_methods_that_hold_rows_in_memory_say_so(tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = typer.main.get_command(app).commands
 
 LAYERS = [
-    "errors extras progress names remarks text files tensorfile",
+    "errors extras progress names remarks text locks files tensorfile",
     "roles settings policy predictions",
     "tables spill",
     "encoding simulate",

@@ -69,7 +69,8 @@ def test_a_resumed_run_equals_an_unbroken_one(
     assert "other data, roles or settings" in pipcfr(*command, "--resume", "--seed", 1, status=2).stderr
     other_rows = [command[0], sample_data / "test.csv", *command[2:]]
     assert "other data, roles or settings" in pipcfr(*other_rows, "--resume", status=2).stderr
-    assert "afresh" not in pipcfr(*command, "--resume").stderr
+    resumed = count_saves(monkeypatch, sample_data, settings | {"out": "model.pipcfr"})[1]  # even without --resume
+    assert resumed < saves / 2
     new = sample_data / "new.csv"
     assert_frame_equal(predict(new, "model.pipcfr"), predict(new, unbroken), check_exact=True)
     assert names(tmp_path) == ["model.pipcfr", "stopping.py"]

@@ -17,7 +17,7 @@ def path(tmp_path):
 
 def test_it_reads_what_it_wrote_and_stays_a_safetensors_file(path):
     header, tensors = MODEL.read(path)
-    assert header == MODEL.header(path) == {"zeros": "0" * 70, "name": "é"}
+    assert header == {"zeros": "0" * 70, "name": "é"}
     assert tensors["shared"].tolist() == load_file(path)["shared"].tolist() == [[0, 3], [1, 4], [2, 5]]
 
 
@@ -34,5 +34,7 @@ def test_a_cut_or_a_change_at_any_byte_is_refused(path):
 def test_another_kind_or_version_is_refused(path):
     with pytest.raises(InputError, match="is a pipcfr model, not a checkpoint"):
         Format("checkpoint", 1, "").read(path)
-    with pytest.raises(InputError, match="format version 1, and this pipcfr reads version 2"):
-        Format("model", 2, "").read(path)
+    assert Format("model", 2, "").read(path)[0]["name"] == "é"
+    Format("model", 2, "").write(path, {}, {})
+    with pytest.raises(InputError, match="format version 2, and this pipcfr reads up to 1"):
+        MODEL.read(path)

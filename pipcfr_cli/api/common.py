@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +15,10 @@ from pydantic import ValidationError
 from pipcfr_cli import files
 from pipcfr_cli.encoding import Study, encode_rows
 from pipcfr_cli.errors import InputError
+from pipcfr_cli.evaluation.footprint import RowHashes
 from pipcfr_cli.evaluation.result import Evaluation
 from pipcfr_cli.progress import Progress, silent
+from pipcfr_cli.remarks import without_details
 from pipcfr_cli.settings import Settings, check_installed, flag_of
 from pipcfr_cli.tables import Table, check_format
 
@@ -37,12 +40,18 @@ class Outputs:
             return None
         return Path(f"{self.model}.checkpoint")
 
-    def check(self, inputs: list[Path]) -> None:
+    @property
+    def has_checkpoints(self) -> bool:
+        """Whether any run left one for this model, in its place or set aside."""
+        return bool(glob.glob(f"{glob.escape(str(self.model))}.*checkpoint"))  # noqa: PTH207
+
+    def reserve(self, inputs: list[Path]) -> files.Delivery:
         if "-" in map(str, (self.model, self.report, self.scores)):
             raise InputError("Standard output holds the summary of training. Give each output the name of a file.")
         if self.scores:
             check_format(self.scores)
         files.check_outputs([self.model, self.checkpoint, self.report, self.scores], inputs)
+        return files.Delivery([self.model, self.report, self.scores])
 
 
 def make_settings(**given: Any) -> Settings:
@@ -71,20 +80,21 @@ def stored(
     seed: int = 0,
     progress: Progress = silent,
     by: Grouping | None = None,
+    hashes: RowHashes | None = None,
 ) -> Iterator[Store]:
-    """This process's share of the table, encoded into a scratch folder that is then removed."""
+    """This process's share of the table, encoded into a scratch folder that is then removed. `hashes` sees it."""
     from pipcfr_cli.rows import Shape, Store
 
     shape = Shape(study.x.width, study.s.width, len(study.arms))
     with files.scratch(scratch, study.rows * shape.row_bytes // team.size) as folder:
         extra, extra_columns = (by.codes, by.columns) if by else (None, [])
         batches = encode_rows(table, study, team.rank, team.size, progress, extra, extra_columns)
-        yield Store(batches, study.rows, shape, folder, team, seed)
+        yield Store(hashes.watching(batches) if hashes else batches, study.rows, shape, folder, team, seed)
 
 
-def write_report(path: Path, result: Evaluation, table: Table, study: Study) -> None:
+def write_report(path: Path, result: Evaluation, study: Study, opener: files.Opener) -> None:
     from pipcfr_cli.report import render
 
-    page = render(result, f"The effect of {study.roles.T} on {study.roles.Y} in {Path(table.name).name}")
-    with files.write_whole(path) as file:
-        file.write(page.encode())
+    shown = result.model_copy(update={"warnings": without_details(result.warnings)})
+    with opener(path) as file:
+        file.write(render(shown, f"The effect of {study.roles.T} on {study.roles.Y}").encode())

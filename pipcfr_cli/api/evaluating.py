@@ -10,18 +10,16 @@ from pipcfr_cli.api.truth import Truth
 from pipcfr_cli.encoding import Study, resurvey
 from pipcfr_cli.encoding.kinds import with_treatment
 from pipcfr_cli.errors import InputError
+from pipcfr_cli.evaluation.concerns import about_training_rows
+from pipcfr_cli.evaluation.footprint import RowHashes
 from pipcfr_cli.evaluation.grouping import group_rows
 from pipcfr_cli.evaluation.result import Arm, Evaluation, Matching
-from pipcfr_cli.model import Location, Model, load, read_card
-from pipcfr_cli.names import Header, fold
+from pipcfr_cli.model import Card, Location, Model, load
+from pipcfr_cli.names import Header, fold, listing
 from pipcfr_cli.policy import Policy
 from pipcfr_cli.progress import Progress, silent
+from pipcfr_cli.remarks import with_detail
 from pipcfr_cli.tables import CsvOptions, Source, Table, open_table
-
-TRAINING_ROWS = (
-    "These are the rows that the model was trained on, so its ranking looks better here than it is. "
-    "Use the summary of `train` (`pipcfr inspect` shows it again), or evaluate on new rows."
-)
 
 
 def evaluate(
@@ -39,7 +37,8 @@ def evaluate(
     progress: Progress = silent,
 ) -> Evaluation:
     """`truth` is a column of `data`, a file or a frame. Without it, `data` needs T and Y."""
-    trained = read_card(model).study
+    saved = load(model)
+    card, trained = saved.card, saved.card.study
     table = open_table(data, trained.roles.columns, csv)
     by = [by] if isinstance(by, str) else by or []
     table.header.require([*trained.x.sources, *by])
@@ -55,7 +54,7 @@ def evaluate(
         policy.costs(trained.arms)
     inputs = [*table.paths, *paths_among(model), *(known.table.paths if known else [])]
     files.check_outputs(paths_among(report), inputs)
-    study, unused = _beside_truth(table, trained, progress) if known else (resurvey(table, trained, progress), [])
+    study, unused = _beside_truth(table, card, progress) if known else (_surveyed(table, card, progress), [])
     groups = group_rows(table, by, study.roles.T) if study and by else None
 
     from pipcfr_cli.evaluation.judge import judge
@@ -64,7 +63,7 @@ def evaluate(
     from pipcfr_cli.scoring import Predictor
     from pipcfr_cli.training.job import Job
 
-    predictor = Predictor(load(model), choose_device(device))
+    predictor = Predictor(saved, choose_device(device))
     if known:
         batches = table.batches([*trained.x.sources, *known.keys], trained.x.width)
         errors = known.errors(predictor.frames(batches, known.keys), scratch)
@@ -73,7 +72,10 @@ def evaluate(
         for _ in predictor.frames(with_treatment(batch, trained.roles.T) for batch in batches):
             progress("Scoring", predictor.rows, table.rows)
     if study:
-        with stored(table, study, Team(predictor.device), scratch, progress=progress, by=groups) as store:
+        hashes = RowHashes()
+        with stored(
+            table, study, Team(predictor.device), scratch, progress=progress, by=groups, hashes=hashes
+        ) as store:
             nuisance = fit_nuisance(Job(store, study.outcome, progress=progress))
             result = judge(
                 store,
@@ -85,7 +87,8 @@ def evaluate(
                 by=groups,
                 matched=matched,
             )
-        result.warnings[:0] = [TRAINING_ROWS] * (study.content == trained.content) + study.warnings
+        shared = card.footprint.shared(hashes) if card.footprint else float(study.content == trained.content)
+        result.warnings[:0] = [*about_training_rows(shared), *study.warnings]
     else:
         result = Evaluation(
             rows=predictor.rows, outcome=trained.roles.Y, arms={trained.arms[1]: Arm()}, warnings=unused
@@ -97,18 +100,35 @@ def evaluate(
     notes = [*table.notes, *about_cautions(predictor.cautions, predictor.rows)]
     result.warnings = list(dict.fromkeys(result.warnings + notes))
     if report is not None:
-        write_report(Path(report), result, table, trained)
+        write_report(Path(report), result, trained, files.write_whole)
     return result
 
 
-def _beside_truth(table: Table, trained: Study, progress: Progress) -> tuple[Study | None, list[str]]:
+def _surveyed(table: Table, card: Card, progress: Progress) -> Study:
+    """Where outcomes are missing, the table needs the columns of S that showed training who was."""
+    trained, study = card.study, resurvey(table, card.study, progress)
+    if missing := sum(study.arm_missing):
+        showing = trained.roles.S * any(trained.arm_missing) if card.showing_missing is None else card.showing_missing
+        if needed := [name for name in showing if name not in table.header]:
+            raise InputError(
+                f"{table.name} has {missing:,} rows with no outcome, and lacks {listing(needed, most=30)}, which "
+                "training used to correct for who is missing. The estimates would be biased: add what it lacks."
+            )
+        if absent := [name for name in trained.roles.S if name not in table.header]:
+            study.warnings.append(
+                f"The table lacks {listing(absent)}, so its missing outcomes are corrected for without that part of S."
+            )
+    return study
+
+
+def _beside_truth(table: Table, card: Card, progress: Progress) -> tuple[Study | None, list[str]]:
     """With true effects, T and Y are a bonus: their survey if they can be used, or else any reason why not."""
-    if trained.roles.T not in table.header or trained.roles.Y not in table.header:
+    if card.study.roles.T not in table.header or card.study.roles.Y not in table.header:
         return None, []
     try:
-        return resurvey(table, trained, progress), []
+        return _surveyed(table, card, progress), []
     except InputError as error:
-        return None, [f"Only the true effects were used, not T and Y. {error}"]
+        return None, [with_detail("Only the true effects were used, not T and Y.", str(error))]
 
 
 def _truth(

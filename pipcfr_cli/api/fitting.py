@@ -8,9 +8,12 @@ import torch
 from pipcfr_cli import methods
 from pipcfr_cli.api.common import Outputs, stored, write_report
 from pipcfr_cli.encoding import Encoder, Study, encode_batch
+from pipcfr_cli.evaluation.footprint import Footprint, RowHashes
 from pipcfr_cli.evaluation.judge import account, judge
+from pipcfr_cli.evaluation.missingness import showing_who_is_missing
+from pipcfr_cli.files import Delivery, Opener
 from pipcfr_cli.methods.base import Fit, Prediction
-from pipcfr_cli.model import Card, Model
+from pipcfr_cli.model import FORMAT, Card, Model
 from pipcfr_cli.nuisance import fit_nuisance
 from pipcfr_cli.progress import Progress
 from pipcfr_cli.rows import Store
@@ -27,16 +30,17 @@ def run(
     study: Study,
     settings: Settings,
     outputs: Outputs,
+    delivery: Delivery,
     resume: bool,
     device: str,
     scratch: Path | None,
     progress: Progress,
 ) -> Model:
-    fingerprint = f"{study.fingerprint} {settings.model_dump_json()}"
+    fingerprint, hashes = f"{study.fingerprint} {settings.model_dump_json()}", RowHashes()
     with (
         join(choose_device(device)) as team,
         Checkpoint(outputs.checkpoint, fingerprint, team, resume) as checkpoint,
-        stored(table, study, team, scratch, settings.seed, progress) as store,
+        stored(table, study, team, scratch, settings.seed, progress, hashes=hashes) as store,
     ):
         job = Job(store, study.outcome, settings, checkpoint, progress)
         nuisance = fit_nuisance(job)
@@ -44,19 +48,27 @@ def run(
         progress("Evaluating", 0, None)
         summary = judge(store, nuisance, fit.held_out, study, cross_fitted=True, best=fit.averages)
         summary.training = account(fit, settings.method, study)
-        summary.warnings[:0] = study.warnings
-        card = Card(settings=settings, study=study.model_copy(update={"s": Encoder()}), summary=summary)
+        summary.warnings[:0] = checkpoint.warnings + study.warnings
+        card = Card(
+            format=FORMAT.version,
+            settings=settings,
+            study=study.model_copy(update={"s": Encoder(), "content": "", "fingerprint": ""}),
+            summary=summary,
+            footprint=Footprint.of(RowHashes.joined(team.gather(hashes))),
+            showing_missing=showing_who_is_missing(store, study),
+        )
         model = Model.of(card, estimator=fit.estimator.state(), propensity=nuisance.propensity.state())
         if team.leads and outputs.model:
-            model.save(outputs.model)
+            model.save(outputs.model, delivery.open)
         if team.leads and outputs.scores:
-            _write_scores(outputs.scores, table, study, store, fit, model)
+            _write_scores(outputs.scores, table, study, store, fit, model, delivery.open)
         if team.leads and outputs.report:
-            write_report(outputs.report, summary, table, study)
+            write_report(outputs.report, summary, study, delivery.open)
+        delivery.finish()
     return model
 
 
-def _write_scores(path: Path, table: Table, study: Study, store: Store, fit: Fit, model: Model) -> None:
+def _write_scores(path: Path, table: Table, study: Study, store: Store, fit: Fit, model: Model, opener: Opener) -> None:
     """A row with no treatment was seen by no member, so it keeps the whole model's prediction."""
     device = store.team.device
 
@@ -74,6 +86,6 @@ def _write_scores(path: Path, table: Table, study: Study, store: Store, fit: Fit
     # Training never looked at the cells of rows with no treatment, such as notes, so they must not stop it now.
     batches = table.batches(study.roles.columns, study.x.width + study.s.width)
     lenient = (replace(batch, problems={}, totals_line=None) for batch in batches)
-    with write_table(path) as write:
+    with write_table(path, opener) as write:
         for frame in Predictor(model, device).frames(lenient, [study.roles.id] if study.roles.id else [], leave_out):
             write(frame)

@@ -11,7 +11,7 @@ import polars as pl
 from pipcfr_cli import files
 from pipcfr_cli.api.common import paths_among
 from pipcfr_cli.evaluation.concerns import about_targeting
-from pipcfr_cli.model import Location, Model, load, read_card
+from pipcfr_cli.model import Location, Model, load
 from pipcfr_cli.policy import Policy, Recommender
 from pipcfr_cli.predictions import Layout, Receipt
 from pipcfr_cli.progress import Progress, silent
@@ -74,8 +74,8 @@ class Request:
         device: str,
         csv: CsvOptions | None,
     ) -> None:
-        self.model, self.policy, self.device = model, policy, device
-        card = read_card(model)
+        self.model, self.policy, self.device = load(model), policy, device
+        card = self.model.card
         self.study, self.receipt = card.study, Receipt(warnings=about_targeting(card.summary) if policy else [])
         identity = [self.study.roles.id] if self.study.roles.id else []
         keep = [keep] if isinstance(keep, str) else keep
@@ -108,7 +108,7 @@ class Request:
         from pipcfr_cli.rows.team import choose_device
         from pipcfr_cli.scoring import Predictor
 
-        predictor, encoder = Predictor(load(self.model), choose_device(self.device)), self.study.x
+        predictor, encoder = Predictor(self.model, choose_device(self.device)), self.study.x
         batches = self.table.batches([*encoder.sources, *self.carried], encoder.width, keep_gaps=not self.carried)
         for frame in predictor.frames(batches, self.carried):
             progress("Scoring", predictor.rows, self.table.rows)

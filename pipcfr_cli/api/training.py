@@ -41,16 +41,15 @@ def train(
         raise InputError("Only a run that saves its model to a file can be resumed. Give it `out`.")
     named = load_roles(roles)
     table = open_table(data, named.columns, csv)
-    if leads():
-        outputs.check([*table.paths, *paths_among(roles)])
-    with files.scratch(scratch, 0):  # so that a wrong folder is refused before the table is read
-        study = survey(table, named, progress)
-    study.warnings.extend(f"{flag_of(name)} does not apply to {chosen.method}, and was not used." for name in idle)
-    Layout(study.arms).check([study.roles.id] if study.roles.id else [])
+    with outputs.reserve([*table.paths, *paths_among(roles)]) if leads() else files.Delivery([]) as delivery:
+        with files.scratch(scratch, 0):  # so that a wrong folder is refused before the table is read
+            study = survey(table, named, progress)
+        study.warnings.extend(f"{flag_of(name)} does not apply to {chosen.method}, and was not used." for name in idle)
+        Layout(study.arms).check([study.roles.id] if study.roles.id else [])
 
-    from pipcfr_cli.api.fitting import run
+        from pipcfr_cli.api.fitting import run
 
-    return run(table, study, chosen, outputs, resume, device, scratch, progress)
+        return run(table, study, chosen, outputs, delivery, resume, device, scratch, progress)
 
 
 def _idle(given: dict[str, Any]) -> list[str]:

@@ -38,6 +38,10 @@ def pipcfr(
     """Who benefits from a treatment? Start with init, then train, then predict."""
 
 
+def run() -> None:
+    app(windows_expand_args=False)  # a quoted pattern is for columns or parts, not for the files that lie here
+
+
 def main() -> None:
     gc.set_threshold(50_000)  # importing torch makes a million objects, and collecting among them finds nothing
     # By default torch's threads spin for so long that one other busy process makes small steps many times slower.
@@ -46,7 +50,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure
     try:
-        app()
+        run()
     except SystemExit as done:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError):  # commands flush what they print, and have reported any failure

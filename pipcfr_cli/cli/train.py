@@ -50,7 +50,7 @@ def train(
     from pipcfr_cli.cli.summary import print_summary
 
     checkpoint = Outputs(out).checkpoint
-    if resume and checkpoint and leads() and not checkpoint.exists():
+    if resume and checkpoint and leads() and not Outputs(out).has_checkpoints:
         warn(f"There is no checkpoint {checkpoint}, so training starts afresh.")
     try:
         with showing_progress() as progress:

@@ -112,16 +112,16 @@ def inspect(
 ) -> None:
     """Show a model's roles, settings and summary of training."""
     from pipcfr_cli.cli.summary import print_summary
-    from pipcfr_cli.model import FORMAT, read_card
+    from pipcfr_cli.model import load
 
-    card = read_card(model)
+    card = load(model).card
     roles = card.study.roles.model_dump(exclude_none=True) | {"control": card.study.arms[0]}
     settings = card.settings.model_dump(exclude_none=True)
     if as_json:
-        about = {"format": FORMAT.version, "version": card.version, "settings": settings, "roles": roles}
+        about = {"format": card.format, "version": card.version, "settings": settings, "roles": roles}
         print_json(about | {"summary": card.summary.to_json()})
         return
-    say(f"{model}: format {FORMAT.version}, written by pipcfr {card.version}", "bold")
+    say(f"{model}: format {card.format}, written by pipcfr {card.version}", "bold")
     say("  " + " ".join(f"{flag_of(name)} {value}" for name, value in settings.items()))
     for role, columns in roles.items():
         if columns:

@@ -226,9 +226,7 @@ class _Survey:
             roles = self.trained.roles
             named = filter(None, [roles.weight, roles.cluster, *roles.chance_columns])
             if absent := [name for name in named if name not in self.table.header]:
-                warnings.append(
-                    f"{self.table.name} lacks {listing(absent)}, which training used, so it is judged without."
-                )
+                warnings.append(f"The table lacks {listing(absent)}, which training used, so it is judged without.")
             warnings += [
                 f"{column.name!r} has {column.novelty} in {count:,} rows."
                 for column in self.trained.x.columns

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pipcfr_cli.evaluation.result import Arm, Evaluation, Interval, Level
 from pipcfr_cli.evaluation.wording import comparison, count, number, percent, span
+from pipcfr_cli.remarks import with_detail
 
 FEW_OUTCOMES = 30
 FEW_CLUSTERS = 10
@@ -34,9 +35,19 @@ def about_assigned_groups(column: str) -> str:
 
 def about_outlier(outcome: str, value: float | None) -> Iterator[str]:
     if value is not None:
+        yield with_detail(
+            "One row holds most of the outcome's variance, so it sways every figure. "
+            "If it is a mistake or a code for missing, empty the cell; if not, consider capping Y.",
+            f"There, '{outcome}' is about {number(value)}.",
+        )
+
+
+def about_training_rows(share: float) -> Iterator[str]:
+    if share:
+        which = "These are" if share == 1 else f"About {percent(round(share, 1) or share)} of these rows are among"
         yield (
-            f"One row, where '{outcome}' is about {number(value)}, holds most of the outcome's variance, so it sways "
-            "every figure. If it is a mistake or a code for missing, empty the cell; if not, consider capping Y."
+            f"{which} the rows that the model was trained on, so its ranking looks better here than it is. "
+            "Use the summary of `train` (`pipcfr inspect` shows it again), or evaluate on new rows."
         )
 
 

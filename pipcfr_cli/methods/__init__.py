@@ -23,13 +23,11 @@ def fit(job: Job, nuisance: Nuisance | None = None) -> Fit:
         from pipcfr_cli.nuisance import fit_nuisance
 
         return module.fit(job, nuisance or fit_nuisance(job))
+    from pipcfr_cli.methods.reweighting import reweighted
+
+    job, notes = reweighted(job)
     result = module.fit(job)
-    complete = all(rows.observed.all() for rows in job.store.blocks(with_s=False))
-    if not all(job.store.team.gather(complete)):
-        result.notes.append(
-            f"{method} learns outcomes only from the rows that have one. Unlike the default method's, "
-            "its predictions are not corrected for who is missing."
-        )
+    result.notes += notes
     return result
 
 

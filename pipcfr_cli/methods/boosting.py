@@ -1,5 +1,6 @@
 """What the tree methods share: their rows in memory, LightGBM's regressions, and cross-fitting."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -17,6 +18,11 @@ MOST_CELLS = 100_000_000  # of X, in memory
 FLEXIBLE = {"num_iterations": 200, "num_leaves": 15}  # for outcomes
 SMOOTH = {"num_iterations": 100, "num_leaves": 6, "min_data_in_leaf": 50}  # for effects, whose targets are noisy
 CHANCE = SMOOTH | {"objective": "binary"}
+
+if sys.platform == "darwin":
+    # There LightGBM and torch each load an OpenMP library, and LightGBM crashes once it starts threads.
+    # Only its C API also holds the loading of a model to one.
+    lightgbm.basic._LIB.LGBM_SetMaxThreads(1)
 
 
 @dataclass

@@ -9,7 +9,7 @@ import polars as pl
 import yaml
 
 from pipcfr_cli.errors import InputError
-from pipcfr_cli.files import check_outputs, write_whole
+from pipcfr_cli.files import Delivery, check_outputs
 from pipcfr_cli.names import Header
 from pipcfr_cli.progress import Progress, silent
 from pipcfr_cli.roles import load_roles
@@ -58,8 +58,8 @@ def write_simulation(
     ours = roles_path.is_file() and roles_path.read_bytes().startswith(MARK.encode())
     if not ours and (taken := [path for path in (*paths, roles_path) if path.exists()]):
         raise InputError(f"{taken[0]} is not from `pipcfr simulate`, and would be overwritten. Choose another --out.")
-    with ExitStack() as stack:
-        train, new, test, truth = (stack.enter_context(write_table(path)) for path in paths)
+    with Delivery([*paths, roles_path]) as delivery, ExitStack() as stack:
+        train, new, test, truth = (stack.enter_context(write_table(path, delivery.open)) for path in paths)
         done = 0
         for part in simulation.parts:
             roles = load_roles(simulation.roles).resolve(Header(part.columns, name))[0]
@@ -72,5 +72,7 @@ def write_simulation(
             done += len(part)
             progress("Simulating", done, design.rows)
         text = MARK + yaml.safe_dump(simulation.roles, default_flow_style=None, sort_keys=False, width=120)
-        stack.enter_context(write_whole(roles_path)).write(text.encode())
+        stack.enter_context(delivery.open(roles_path)).write(text.encode())
+        stack.close()
+        delivery.finish()
     return [*paths, roles_path], simulation.notes

@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from pipcfr_cli.errors import InputError
-from pipcfr_cli.files import write_whole
+from pipcfr_cli.files import Opener, write_whole
 from pipcfr_cli.tables.types import spellable
 
 FORMULA = r"^(?:[\t\r]|\s*[=+\-@])"
@@ -33,10 +33,10 @@ def check_format(path: Path | str) -> str:
 
 
 @contextmanager
-def write_table(path: Path | str) -> Iterator[Write]:
+def write_table(path: Path | str, opener: Opener = write_whole) -> Iterator[Write]:
     """A function that appends rows, to be called at least once. The path '-' is CSV on standard output."""
     kind = check_format(path)
-    with _standard_output() if str(path) == "-" else write_whole(Path(path)) as file, ExitStack() as stack:
+    with _standard_output() if str(path) == "-" else opener(Path(path)) as file, ExitStack() as stack:
         if str(path).lower().endswith(".gz"):
             file = cast(BinaryIO, stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0)))
         yield _parquet(file, stack) if kind == "parquet" else _csv(file, "\t" if kind == "tsv" else ",")

@@ -1,11 +1,13 @@
 """Checkpoints: the tensors of each stage of a run, kept so that a broken run can carry on."""
 
+import hashlib
 import time
 from pathlib import Path
 
 from torch import Tensor
 
 from pipcfr_cli.errors import InputError
+from pipcfr_cli.remarks import with_detail
 from pipcfr_cli.rows import Team
 from pipcfr_cli.tensorfile import Format
 
@@ -25,18 +27,21 @@ class Checkpoint:
     def __init__(
         self, path: Path | None = None, fingerprint: str = "", team: Team | None = None, resume: bool = False
     ) -> None:
-        """`fingerprint` stands for the data and settings. Resuming where there is no file starts afresh."""
+        """`fingerprint` stands for the data and settings. A checkpoint of the same run is always carried on from.
+
+        With `resume`, any other is refused; without, it is set aside for its own run to find.
+        """
         self.path, self._leads = path, team is None or team.leads
         self._header = {"fingerprint": fingerprint, "processes": team.size if team else 1}
         self._stages: dict[str, State] = {}
         self._due = time.monotonic() + SECONDS_APART
-        if path and resume:
-            found = self._read(path) if self._leads and path.exists() else {}
+        self.warnings: list[str] = []
+        if path:
+            found = self._find(path, resume) if self._leads else {}
             found = team.gather(found)[0] if team else found  # other machines may not see the file
             if isinstance(found, InputError):
                 raise found
             self._stages = found
-        self.resumed = bool(self._stages)
 
     def __enter__(self) -> "Checkpoint":
         return self
@@ -70,19 +75,31 @@ class Checkpoint:
         if self.path and self._leads:
             self.path.unlink(missing_ok=True)
 
-    def _read(self, path: Path) -> dict[str, State] | InputError:
-        """The stages, or the refusal that every process is to raise."""
+    def _find(self, path: Path, resume: bool) -> dict[str, State] | InputError:
+        """This run's stages, or the refusal that every process is to raise."""
+        own = _aside(path, self._header)
         try:
-            header, flat = FORMAT.read(path)
-        except InputError as refusal:
-            return refusal
-        if header != self._header:
-            return InputError(
-                f"{path} is from a run with other data, roles or settings, or another number of processes. "
-                f"Repeat that run's command with --resume, or run without --resume to start afresh."
-            )
+            if path.exists() and (header := FORMAT.read(path)[0]) != self._header:
+                if resume and not own.exists():
+                    return InputError(
+                        f"{path} is from a run with other data, roles or settings, or another number of processes. "
+                        f"Repeat that run's command with --resume, or run without --resume to start afresh."
+                    )
+                kept = path.replace(_aside(path, header))
+                warning = "The checkpoint of another run was set aside. That run's own command will carry on from it."
+                self.warnings.append(with_detail(warning, f"If it is not needed, delete {kept}."))
+            if own.exists():
+                own.replace(path)
+            flat = FORMAT.read(path)[1] if path.exists() else {}
+        except InputError as refusal:  # it is damaged, and so holds no work
+            return refusal if resume else {}
         stages: dict[str, State] = {}
-        for key, tensor in flat.items():
+        for key in flat:
             stage, _, name = key.rpartition("|")
-            stages.setdefault(stage, {})[name] = tensor
+            stages.setdefault(stage, {})[name] = flat[key]
         return stages
+
+
+def _aside(path: Path, header: dict) -> Path:
+    tag = hashlib.sha256(repr(sorted(header.items())).encode()).hexdigest()[:8]
+    return path.with_suffix(f".{tag}{path.suffix}")
