@@ -74,19 +74,29 @@ def damaged(content, rng):
     return content
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
-@given(COLUMNS, COLUMNS, COLUMNS, st.sampled_from(["b", "b", "new", "t", "y", "weight", "cluster", "propensity"]))
-def test_any_columns(a, b, odd, role):
-    columns = {"a": a, "b": b, "t": [0, 1] * (ROWS // 2), "y": range(ROWS)}
-    roles = ROLES.model_copy(update={role: role} if role in ("weight", "cluster", "propensity") else {})
-    accepted(pa.table(columns | {role: odd}), roles, pa.table(columns | {"a": odd}) if role == "new" else None)
+def test_any_columns():
+    outcomes = []
+
+    @settings(derandomize=True, max_examples=150, deadline=None, database=None)
+    @given(COLUMNS, COLUMNS, COLUMNS, st.sampled_from(["b", "b", "new", "t", "y", "weight", "cluster", "propensity"]))
+    def check(a, b, odd, role):
+        columns = {"a": a, "b": b, "t": [0, 1] * (ROWS // 2), "y": range(ROWS)}
+        roles = ROLES.model_copy(update={role: role} if role in ("weight", "cluster", "propensity") else {})
+        new = pa.table(columns | {"a": odd}) if role == "new" else None
+        outcomes.append(accepted(pa.table(columns | {role: odd}), roles, new))
+        # Only text can be malformed, and only bytes and lists can have no role.
+        sound = role == "b" and not {a.type, odd.type} & {pa.string(), pa.binary(), pa.list_(pa.bool_())}
+        assert outcomes[-1] or not sound
+
+    check()
+    assert 0.2 < np.mean(outcomes) < 0.8
 
 
 @pytest.mark.parametrize("name", ["data.csv", "roles.yaml"])
 def test_any_damage_to_a_file(tmp_path, name):
-    rng, files, outcomes = random.Random(0), {"data.csv": CSV, "roles.yaml": YAML}, set()
-    for _ in range(150):
+    rng, files, outcomes = random.Random(0), {"data.csv": CSV, "roles.yaml": YAML}, []
+    for attempt in range(150):
         for file, text in files.items():
-            (tmp_path / file).write_bytes(damaged(text.encode(), rng) if file == name else text.encode())
-        outcomes.add(accepted(tmp_path / "data.csv", tmp_path / "roles.yaml"))
-    assert outcomes == {True, False}
+            (tmp_path / file).write_bytes(damaged(text.encode(), rng) if attempt and file == name else text.encode())
+        outcomes.append(accepted(tmp_path / "data.csv", tmp_path / "roles.yaml"))
+    assert outcomes[0] and set(outcomes[1:]) == {True, False}

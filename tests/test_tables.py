@@ -238,7 +238,7 @@ def test_a_century_is_never_guessed(opened):
 
 def test_spellings_of_a_label():
     assert {label_key(text) for text in ("1", " 1.0", "1,00", "TRUE", "Yes", "1.000e+00")} == {"1"}
-    assert label_key(" Mail\xa0 A") == label_key("mail a")
+    assert label_key(" Mail\xa0 A") == label_key("mail a") == label_key("mail a\0\0")
     assert label_key("NULL") == ""
     assert len({label_key(text) for text in ("007", "7", "70", "7,000", "None")}) == 5
 

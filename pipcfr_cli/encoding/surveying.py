@@ -245,9 +245,9 @@ class _Survey:
 
 
 def _extras(*encoders: Encoder) -> list[str]:
-    """The columns whose encoding goes beyond the plainest, so that a checkpoint made without that is not resumed."""
+    """The columns that are not encoded in the plainest way, so that a checkpoint from when they were is not resumed."""
     columns = (column for encoder in encoders for column in encoder.columns)
-    return [column.name for column in columns if (column.scarce if column.kind == "label" else column.derived)]
+    return [c.name for c in columns if not c.features or (c.scarce if c.kind == "label" else c.derived)]
 
 
 def _mix(hashes: np.ndarray, numbers: np.ndarray) -> np.ndarray:

@@ -94,7 +94,7 @@ def brief(label: str) -> str:
 @lru_cache(maxsize=1 << 17)
 def label_key(text: str) -> str:
     """Equal for spellings of one label, such as ' Mail A' and 'mail a', or 1, 1.0 and true. Empty if missing."""
-    key = fold(text).removesuffix(".")
+    key = fold(text.rstrip("\0")).removesuffix(".")
     if key in MISSING:
         return ""
     if number := re.fullmatch(r"(-?\d+)(?:\.|,(?!\d{3}$))(\d+)", key):

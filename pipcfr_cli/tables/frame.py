@@ -53,7 +53,9 @@ def for_arrow(frame: Polars) -> Polars:
 
 def pieces(table: pa.Table, first: int, size: int) -> Iterator[Piece]:
     """Pieces of nearly equal length."""
-    text_bytes = sum(column.nbytes for column in table.columns if not pa.types.is_primitive(column.type))
+    text_bytes = sum(
+        column.get_total_buffer_size() for column in table.columns if not pa.types.is_primitive(column.type)
+    )
     count = min(math.ceil(max(len(table) / size, text_bytes / PIECE_BYTES)), len(table))
     for start, end in pairwise(len(table) * piece // max(count, 1) for piece in range(count + 1)):
         (data,) = table.slice(start, end - start).combine_chunks().to_batches()

@@ -106,7 +106,7 @@ def _text_bytes(file: pq.ParquetFile, names: list[str]) -> float:
     stated = (
         sum(group.column(leaf).total_uncompressed_size for leaf in leaves) / max(group.num_rows, 1) for group in groups
     )
-    return max(first.nbytes / len(first), *stated)
+    return max(first.get_total_buffer_size() / len(first), *stated)
 
 
 def _durations(intervals: pa.ChunkedArray) -> pa.Array:
