@@ -33,7 +33,7 @@ class Delivery(ExitStack):
         with ExitStack() as claims:
             for path, target in self._targets.items():
                 with _writing(path):
-                    if not claims.enter_context(locked(_beside(target, "lock"))):
+                    if claims.enter_context(locked(_beside(target, "lock"))) == "taken":
                         raise InputError(f"Another run is writing {path}. Wait for it, or choose another name.")
                     _beside(target, "partial").unlink(missing_ok=True)  # what a killed run left
                 claims.callback(_beside(target, "partial").unlink, missing_ok=True)
@@ -163,7 +163,7 @@ def _clear_abandoned(parent: Path, prefix: str) -> None:
     for folder in parent.glob(prefix + "*"):
         with suppress(OSError):
             if (folder / STARTED).exists():
-                with locked(folder / LOCK) as abandoned:
+                with locked(folder / LOCK) as claim:
                     pass  # Windows removes no folder that has an open file
-                if abandoned:
+                if claim == "held":
                     shutil.rmtree(folder)

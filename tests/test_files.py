@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -88,6 +89,14 @@ def test_another_machine_s_scratch_is_left_alone(tmp_path, monkeypatch):
         monkeypatch.setattr("platform.node", lambda: "another")
         with scratch(tmp_path, 1):
             assert live.exists()
+
+
+def test_a_disk_without_locks_can_be_used_and_nothing_on_it_is_cleared(tmp_path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks available")))
+    with scratch(tmp_path, 1) as live, scratch(tmp_path, 1), write_whole(tmp_path / "out") as file:
+        file.write(b"whole")
+        assert live.exists()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["whole"]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")

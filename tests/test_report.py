@@ -128,6 +128,15 @@ def test_a_trial_with_one_effect_and_known_chances():
     assert any("below what `propensity`" in warning for warning in wrong.summary.warnings)  # so it was not estimated
 
 
+def test_an_effect_of_the_weekend_is_shown_by_weekday():
+    rng = np.random.default_rng(0)
+    day, t = rng.integers(350, size=2000), rng.integers(2, size=2000)
+    y = 2 * t * (day % 7 >= 5) + rng.normal(size=2000)
+    frame = pl.DataFrame({"day": np.datetime64("2024-01-01") + day, "t": t, "y": y})
+    (driver,) = pipcfr_cli.train(frame, {"X": ["day"], "T": "t", "Y": "y"}).summary.arms["1"].drivers
+    assert [point.value for point in driver.effects if point.mean > 1] == ["Saturday", "Sunday"]
+
+
 def test_an_outcome_that_outweighs_all_others_is_named():
     x, noise = np.random.default_rng(0).normal(size=(2, 500))
     frame = pl.DataFrame({"x": x, "t": np.arange(500) % 2, "y": [99_999.0, *(x + noise)[1:]]})
