@@ -86,7 +86,8 @@ def from_parquet(frame, tmp_path_factory):
 
 @pytest.mark.filterwarnings("ignore:Left out the notes")
 @pytest.mark.parametrize("name", WRITERS)
-def test_every_format_gives_the_same_predictions(frame, from_parquet, tmp_path, name):
+def test_every_format_gives_the_same_predictions(frame, from_parquet, tmp_path, monkeypatch, name):
+    monkeypatch.setattr("pipcfr_cli.tables.stat_file.CHUNK_CELLS", 1000)
     WRITERS[name](frame, tmp_path / name)
     found = predict(tmp_path / name, train(tmp_path / name, ROLES))
     assert_frame_equal(found.cast({"id": pl.Int64}), from_parquet, abs_tol=1e-6)

@@ -14,6 +14,7 @@ CALENDAR = {
 }
 TURN_DAYS = {"weekday": 7, "month": 365.25}
 LEAST_TURNS = {"weekday": 3, "month": 1.5}  # with fewer, a season cannot be told from a trend
+LEAST_RETURNS = 1.4  # turns in which the typical weekday or month is seen
 LEAST_ROWS = 20  # for a weekday or a month, and outside the commonest hour
 WAVES = [f"{hours}-hour {wave}" for hours in (24, 12) for wave in ("sine", "cosine")]
 LEAST_SWING = 0.1  # the standard deviation of a wave that is kept
@@ -38,8 +39,8 @@ class Season(BaseModel):
         places, counts = np.unique(_place(kind, days), return_counts=True)
         kept = places[counts >= LEAST_ROWS].tolist()
         # A few dates, such as a study's waves, each fall on some weekday without saying anything of it.
-        recurs = len(np.unique(np.floor(days / TURN_DAYS[kind]) * 12 + _place(kind, days))) >= 1.4 * len(places)
-        enough = len(kept) > 1 and recurs and high - low >= LEAST_TURNS[kind] * TURN_DAYS[kind]
+        returns = len(np.unique(np.floor(days / TURN_DAYS[kind]) * 12 + _place(kind, days))) / len(places)
+        enough = len(kept) > 1 and returns >= LEAST_RETURNS and high - low >= LEAST_TURNS[kind] * TURN_DAYS[kind]
         return cls(kind=kind, places=kept) if enough else None
 
     @property

@@ -63,17 +63,18 @@ def _read(path: Path, encoding: str | None) -> tuple[pl.DataFrame, dict[str, Val
 
     read = getattr(pyreadstat, f"read_{READERS[path.suffix.lower()]}")
     options: dict[str, Any] = {"output_format": "polars"} | ({"encoding": encoding} if encoding else {})
+    reading = path
     try:
         empty, about = read(path, metadataonly=True, **options)
         rows = CHUNK_CELLS // max(len(about.column_names), 1) + 1
         chunks = [chunk for chunk, _ in pyreadstat.read_file_in_chunks(read, path, rows, **options)]
         labels = about.variable_value_labels
         if read is pyreadstat.read_sas7bdat and (catalogue := _catalogue_of(path)):
-            formats = pyreadstat.read_sas7bcat(catalogue, **options)[1].value_labels
+            formats = pyreadstat.read_sas7bcat(reading := catalogue, **options)[1].value_labels
             labels = {column: formats.get(name, {}) for column, name in about.variable_to_label.items()}
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError, OverflowError) as error:
         raise InputError(
-            f"Cannot read {path} ({error}). Check that it is whole; if its text is at fault, give --encoding."
+            f"Cannot read {reading} ({error}). Check that it is whole; if its text is at fault, give --encoding."
         ) from error
     return pl.concat(chunks or [empty], how="vertical_relaxed"), labels
 
