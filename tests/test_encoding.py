@@ -118,6 +118,11 @@ def test_the_gap_between_two_close_moments_survives_half_precision(frame, form):
     assert np.corrcoef(encoded(source, study).x[:, gap].astype(np.float16), wait)[0, 1] > 0.999
 
 
+def test_an_amount_that_is_mostly_zero_is_not_close_to_a_small_count(frame):
+    source = frame.with_columns(bill=pl.when(pl.col("rate") > 0.8).then(pl.col("rate") * 9000).otherwise(0))
+    assert studied(source, X=["bill", "children"], categorical=[]).x.width == 2
+
+
 def test_a_year_of_two_digits_is_read_as_training_wrote_it(frame):
     study, x = alone(frame, [f"18/12/{1930 + row % 75}" for row in range(ROWS)])
     matrix = scored(study, pl.DataFrame({"a": ["18/12/50", "18/12/03"]}))

@@ -118,7 +118,8 @@ def close_pairs(sample: np.ndarray, order: Sequence[int]) -> Iterator[tuple[int,
     values = sample[:, :: sample.shape[1] // COMPARED_ROWS + 1][list(order)]
     spreads, gaps = _spreads(values), np.full((NEIGHBOURS, len(values)), np.inf)
     for back in range(1, min(NEIGHBOURS + 1, len(values))):
-        gaps[back - 1, back:] = _spreads(values[back:] - values[:-back]) / spreads[back:]
+        narrower = np.minimum(spreads[back:], spreads[:-back])
+        gaps[back - 1, back:] = _spreads(values[back:] - values[:-back]) / narrower
     gaps[~(gaps > ROUNDING)] = np.inf
     for place in np.flatnonzero(gaps.min(axis=0) < CLOSE).tolist():
         yield order[place], order[place - 1 - int(gaps[:, place].argmin())]
