@@ -3,6 +3,7 @@
 They never see S, except to correct for rows whose outcome is missing.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +12,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipcfr_cli.rows import Rows
-from pipcfr_cli.surfaces.adjustment import FIXED_EFFECTS
 from pipcfr_cli.surfaces.ground import Ground, inputs_of
 from pipcfr_cli.surfaces.inputs import AVERAGED_ROWS, Batch, each_fold, jackknife_variance, pick
 from pipcfr_cli.surfaces.logs import standardised
@@ -29,6 +29,8 @@ __all__ = ["Nuisance", "Propensity", "Scores", "fit_nuisance"]
 OF_THE_EFFECT, OF_THE_NOISE = 0.75, 0.1
 CONFOUNDED = 0.005  # the share of the treatment's variance that X explains
 UNLEARNED = 2.0  # the jackknife misses what no fold learns; this factor for it was set by simulation
+UNDERSMOOTHING = 10.0  # how much wider the prior is in balancing than in predicting
+UNLIKELY = 0.03  # of the rows
 MOST_GAIN = 100.0
 
 
@@ -72,6 +74,8 @@ class Nuisance:
     ground: Ground
     y: Completed
     plain: Surface  # Y from X and T alone
+    extremes: Tensor  # [2] of the outcomes in a sample
+    least_divisors: Tensor  # [arms]
     imbalance: Smoother | None  # of what the chances leave of the treatment, fitted to these very rows
     gain: Tensor  # [arms, 1] makes each arm's weights add up, whatever floors and levels took from them
 
@@ -86,19 +90,23 @@ class Nuisance:
     def held_out(self, rows: Rows) -> Scores:
         return self.scores(self.ground.stream.batch(rows))
 
+    def held_in_range(self, outcomes: Tensor) -> Tensor:
+        """A line along a skewed column may predict far more than any row had."""
+        return outcomes.clamp(*self.extremes)
+
+    def outcomes(self, batch: Batch) -> Tensor:
+        """[arms, rows], held out."""
+        return self.held_in_range(self.plain.means(batch.held_out))
+
     def scores(self, batch: Batch) -> Scores:
-        outcomes = self.plain.means(batch.held_out)
+        outcomes = self.outcomes(batch)
         chances, surplus = self.surplus(batch)
         error = self.y.values(batch, for_averages=True) - pick(outcomes, batch.rows.arm)
         return Scores(outcomes.T, chances.T, (outcomes + error * (1 + self.gain * surplus)).T)
 
-    @cached_property
-    def floors(self) -> Tensor:
-        return least_chance(self.propensity.shares, self.ground.job.store.rows).clamp_min(1e-9)
-
     def divisors(self, batch: Batch, chances: Tensor) -> Tensor:
         """The chances [arms, rows], with estimates held away from 0."""
-        return chances if batch.rows.propensity.numel() else chances.maximum(self.floors[:, None])
+        return chances if batch.rows.propensity.numel() else chances.maximum(self.least_divisors[:, None])
 
     def surplus(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """[arms, rows] the chances; and the inverse chance of each row's arm less 1, which averages 0 in any group."""
@@ -111,10 +119,11 @@ class Nuisance:
     @cached_property
     def gaps(self) -> Gaps:
         ground, sample = self.ground, self.ground.sample(with_s=False)
-        rows, outcomes, adjustment = sample.rows, self.plain.means(sample.held_out), ground.adjustment
+        rows, outcomes, adjustment = sample.rows, self.outcomes(sample), ground.adjustment
         share, known = rows.weight / rows.weight.sum().clamp_min(1e-12), bool(rows.propensity.numel())
         chances, seen = ground.chances(sample)[0], self.y.chance_seen(sample).expand_as(outcomes)
-        overlap = chances / self.divisors(sample, chances) * (adjustment.confounded < 0)
+        floors = least_chance(self.propensity.shares, ground.job.store.rows).clamp_min(1e-9) * (1e-6 if known else 1)
+        overlap = (chances / floors[:, None]).clamp_max(1) * (adjustment.confounded < 0)
         arrived = (seen / least_chance(seen @ share, ground.job.store.rows)[:, None].clamp_min(1e-9)).clamp_max(1)
         no_overlap, either = (unanswered(support) @ share for support in (overlap, overlap * arrived))
 
@@ -122,7 +131,7 @@ class Nuisance:
         noise = (rows.y - pick(outcomes, rows.arm)).abs() @ weight / weight.sum().clamp_min(1e-12)
         mean = effects @ share
         spread = ((effects - mean[:, None]).abs() @ share).hypot(OF_THE_EFFECT * mean).hypot(OF_THE_NOISE * noise)
-        misfit, floors = self._misfit(sample) * (not known), self.floors * (1e-6 if known else 1)
+        misfit = self._misfit(sample) * (not known)
         adjusted = tuple(part.grouping for part in adjustment.treatment.parts)
         return Gaps(no_overlap, either - no_overlap, spread, misfit, floors, adjustment.confounded, adjusted)
 
@@ -149,6 +158,15 @@ def restored(job: Job, surface: Surface) -> Surface:
     return replace(surface, low=job.outcome.unit[0], span=job.outcome.unit[1])
 
 
+def find_least_divisors(ground: Ground, sample: Batch) -> Tensor:
+    """[arms] A logistic curve runs on to 0 where real chances level off, and would give a few rows huge weights. So no
+    chance counts as less than the share of the arm among the rows that are least likely to get it."""
+    rows, chances, shares = sample.rows, ground.chances(sample)[0], ground.propensity.shares
+    unlikely = chances.topk(math.ceil(UNLIKELY * len(rows)), largest=False).indices
+    found = (rows.arm[unlikely] == torch.arange(len(chances), device=chances.device)[:, None]).float().mean(1)
+    return found.minimum(shares / 2).maximum(least_chance(shares, ground.job.store.rows)).clamp_min(1e-9)
+
+
 def find_imbalance(ground: Ground, sample: Batch) -> Smoother | None:
     """Shrinkage leaves a little of every confounder in both models, and many littles add up. Weights from which a
     barely shrunk fit has been taken balance all of the pilot's features. A trial has no need of that."""
@@ -157,7 +175,7 @@ def find_imbalance(ground: Ground, sample: Batch) -> Smoother | None:
     if rows.propensity.numel() or explained.max() < CONFOUNDED:
         return None
     left = functional.one_hot(rows.arm, len(chances)).T - with_levels
-    return ground.pilot.treatment.undersmoothed(sample.inputs, left, rows.weight, FIXED_EFFECTS)
+    return ground.pilot.treatment.undersmoothed(sample.inputs, left, rows.weight, UNDERSMOOTHING)
 
 
 def fit_nuisance(job: Job) -> Nuisance:
@@ -167,7 +185,9 @@ def fit_nuisance(job: Job) -> Nuisance:
         "the outcome from X", outcome_target(job, y), bool(y.corrections), job.outcome.kind == "binary"
     )
     sample = ground.sample(with_s=False)
-    nuisance = Nuisance(ground, y, restored(job, plain), find_imbalance(ground, sample), torch.ones(()))
+    extremes = torch.stack(sample.rows.y.aminmax())
+    divisors, imbalance = find_least_divisors(ground, sample), find_imbalance(ground, sample)
+    nuisance = Nuisance(ground, y, restored(job, plain), extremes, divisors, imbalance, gain=torch.ones(()))
     chances, surplus = nuisance.surplus(sample)
     found = (surplus * functional.one_hot(sample.rows.arm, len(chances)).T) @ sample.rows.weight
     wanted = (1 - nuisance.divisors(sample, chances)) @ sample.rows.weight

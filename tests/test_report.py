@@ -71,7 +71,7 @@ def test_the_same_result_gives_the_same_page(odd):
 def test_the_page_has_the_verdict_first_and_then_every_chart(pipcfr, sample_data):
     shown = pipcfr("train", sample_data / "train.csv", "--schema", sample_data / "roles.yaml", "--report", "page.html")
     text = Path("page.html").read_text(encoding="utf-8")
-    assert wording.HEADLINES["varies"] in shown.stdout and "S removed" in shown.stdout
+    assert wording.HEADLINES["varies"] in shown.stdout and "narrower than without" in shown.stdout
     assert text.index(wording.HEADLINES["varies"]) < text.index("<svg")
     headings = " ".join(Page(text).texts["h3"])
     assert all(name in headings for name in ("Spread", "Gain", "Calibration", "along", "Overlap", "What S"))
@@ -87,11 +87,11 @@ def test_the_account_of_s():
     def told(**account):
         return " ".join(wording.about_training(Training(method="pipcfr", post_treatment=PostTreatment(**account))))
 
-    assert "S was of no use" in told(noise_removed=0.001, responses=[], put_back={"1": 0})
     response = NamedResponse(columns=["visits"], weights={"1": -1.5})
-    assert "did not improve" in told(noise_removed=0, responses=[response], put_back={"1": 0})
-    useful = told(noise_removed=0.62, responses=[response], put_back={"1": 0.25})
-    assert all(part in useful for part in ("62%", "visits", "-1.50", "0.250"))
+    account = {"noise_removed": 0.62, "responses": [response], "put_back": {"1": 0.25}}
+    useless, useful = (told(narrowing=narrowing, **account) for narrowing in (0.01, 0.4))
+    assert "did not narrow" in useless and "62%" not in useless
+    assert all(part in useful for part in ("40% narrower", "62%", "visits", "-1.50"))
 
 
 @pytest.mark.parametrize(

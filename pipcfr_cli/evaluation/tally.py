@@ -32,10 +32,12 @@ NO_DOUBTS = Doubts()
 def interval(estimate: float, error: float, freedom: float, skewness: float = 0.0, added: float = 0.0) -> Interval:
     """The 95% interval by Student's t, whose logarithm is nearly straight in 1 / degrees of freedom.
 
-    On the side of a long tail it reaches at least as far as the Cornish-Fisher expansion asks. `added` is a variance.
+    On the side of a long tail it reaches at least as far as the Cornish-Fisher expansion asks, and on the other
+    it falls back towards the normal interval. `added` is a variance.
     """
     quantile = math.exp(np.interp(1 / freedom, [1 / key for key in STUDENT_975], np.log(list(STUDENT_975.values()))))
-    quantiles = (max(quantile, NORMAL + side * skewness * (2 * NORMAL**2 + 1) / 6) for side in (-1, 1))
+    correction = skewness * (2 * NORMAL**2 + 1) / 6
+    quantiles = (max(quantile + min(tilt, 0), NORMAL + max(tilt, 0)) for tilt in (-correction, correction))
     below, above = (math.hypot(each * error, NORMAL * math.sqrt(added)) for each in quantiles)
     return Interval(estimate=estimate, low=estimate - below, high=estimate + above)
 

@@ -182,7 +182,7 @@ def about_training(training: Training | None) -> list[str]:
     if account.narrowing is None:  # a model of format 1 did not measure it
         return training.notes
     if account.narrowing < NO_USE:
-        return ["S did not narrow the row intervals: it is not worth collecting for this question.", *training.notes]
+        return ["S did not narrow the row intervals: the model would be about as sure without it.", *training.notes]
     sentences = [f"With S the row intervals are {percent(account.narrowing)} narrower than without it."]
     if account.noise_removed:
         sentences.append(f"It accounts for {percent(account.noise_removed)} of the noise in the outcome.")

@@ -12,7 +12,7 @@ from pipcfr_cli.rows import Store
 from pipcfr_cli.surfaces.inputs import Batch, Stream
 from pipcfr_cli.surfaces.student import Student
 
-STRATA = 5.0  # the effect may be off by its own size in each fifth of the rows, from the quietest to the loudest
+STRATA = 10.0  # the effect may be off by its own size in each tenth of the rows, from the quietest to the loudest
 BLEND_SHARE = 0.5  # of the estimate, where the blend has proved itself: it also draws on what S shows of the average
 LONGEST_MOVE = 1.5  # standard errors, from the doubly robust average
 FIRST_CHUNKS = 4  # give the sizes of the effect and of the noise
@@ -67,6 +67,7 @@ def centred(
     best = (effect + error / say.clamp_min(1e-20)).lerp(blended, BLEND_SHARE * student.reliance)
     reach = LONGEST_MOVE * variance.sqrt()
     best = pooled(best, variance_apart).clamp(robust - reach, robust + reach)
+    student = replace(student, doubt=student.doubt + (best - effect).square() * (1 - student.reliance))
     return shifted(student, stream.store, best, effect, tolerance=0.01 * reach), best
 
 

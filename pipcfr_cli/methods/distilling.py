@@ -20,16 +20,17 @@ LEVEL, SLOPE, HUMP, SPARSE, MULTIPLYING, PATTERNS = range(6)  # the places of th
 AXES = 12  # of the posterior, that are saved
 
 # The prior chance of each account, up to a factor.
-NO_EFFECT, ONE_EFFECT, MULTIPLIES, FOLLOWS_PROGNOSIS = 1.0, 0.05, 0.03, 0.1
-AS_PATTERN, AS_BENT_PATTERN, AS_BLEND, AS_ALL = 0.5, 0.3, 0.05, 0.02
+NO_EFFECT, ONE_EFFECT, MULTIPLIES, FOLLOWS_PROGNOSIS = 1.0, 0.05, 0.025, 0.3
+AS_PATTERN, AS_BENT_PATTERN, AS_BLEND, AS_ALL = 0.8, 0.5, 0.05, 0.02
 CLARITY_POWER = 3
+HALF_BLEND = 0.4  # of the blend's chance: that it is half right, and a pattern is the other half
 # Prior spreads, in units of the effect's size.
 WIDE, FAIR, SLIGHT = 2.0, 0.4, 0.25
 
 # What the posteriors leave out of a row's variance. These were set by simulation.
 FOLD_SPREAD = 0.6  # of the blend's jackknife variance over folds, which carries the errors of responses and networks
 FAINT_TERMS = 2.0  # times the variance of the average effect, for terms too faint to be found
-PATTERN_VARIANCE = 2.0  # times a pattern's own
+PATTERN_VARIANCE = 1.5  # times a pattern's own
 PATTERN_MISFIT = 0.2  # of the effect's size: a stand-in's effect is only roughly in proportion to Y's
 
 
@@ -40,9 +41,9 @@ class Distillation:
         self._nuisance, self._ground, self._blend, self._patterns = nuisance, ground, blend, patterns
         outcome, head = ground.job.outcome, ground.stream.head_inputs()
         means, variance = blend.with_variance(head)
-        self._blend_variance, self._bounds = variance.mean(), means.new_tensor(outcome.bounds)
-        ends = self._bounds[:, None] if outcome.kind == "binary" else ground.pilot.logs.origin
-        self._candidates = Candidates(SmoothBasis.of(ground.pilot.outcome.leading), ends)
+        self._blend_variance, bounds = variance.mean(), means.new_tensor(outcome.bounds)
+        ends = bounds[:, None] if outcome.kind == "binary" else ground.pilot.logs.origin
+        self._candidates = Candidates(SmoothBasis.of(ground.pilot.outcome.leading), ends, bounds)
         self._features, treatments = self._candidates(head, means), len(means) - 1
         self._evidence, self._smooth = Evidence(sandwich=True), slice(treatments + 1, None)
 
@@ -60,7 +61,9 @@ class Distillation:
 
     def add(self, batch: Batch, y: Tensor, weight: Tensor, log_variance: Tensor) -> None:
         rows, means = batch.rows, self._blend.means(batch.held_out)
-        data = contrast(rows, y, weight, means, self._ground.chances(batch)[1], log_variance)
+        data = contrast(
+            rows, y, weight, self._nuisance.held_in_range(means), self._ground.chances(batch)[1], log_variance
+        )
         features = self._candidates(batch.held_out, means)
         rivals = pick(self._terms[1:, : -len(data.contrasts)] @ features[None, None], rows.fold)
         design = torch.cat([(rivals * data.contrasts).sum(1), data.contrasts - data.contrasts.mean(0)])
@@ -89,7 +92,11 @@ class Distillation:
         reliance, gaps = min(float(squares[SPARSE]), 1.0), self._nuisance.gaps
         rest += FAINT_TERMS * error**2 + (1 - reliance) * (PATTERN_MISFIT * level) ** 2 + gaps.of_every_row.square()
         coefficients = torch.einsum("kp,kpaf->kaf", coefficients, terms)
-        effects = Effects(self._candidates, coefficients, axes, reliance, self._bounds, gaps.floors, gaps.spread)
+        multiplies = float(found.weights[0])
+        rising = (1 - multiplies) * terms[0, LEVEL, 0] + multiplies * terms[0, MULTIPLYING, 0] / values[
+            MULTIPLYING
+        ].mean().clamp_min(1e-9)
+        effects = Effects(self._candidates, coefficients, axes, rising, reliance, gaps.floors, gaps.spread)
         student = Student(ground.propensity, ground.signals, self._blend, rest, effects)
         return replace(student, doubt=rest + reliance * FOLD_SPREAD * self._jackknife(student))
 
@@ -106,16 +113,17 @@ class Distillation:
             mean[SPARSE], mean[LEVEL] = blend, -blend * blend_level
             return Prior(chance, spread, mean)
 
-        bend = dict.fromkeys((LEVEL, SLOPE, HUMP), SLIGHT)
+        as_blend, bend = AS_BLEND * clarity**CLARITY_POWER, dict.fromkeys((LEVEL, SLOPE, HUMP), SLIGHT)
         return [
+            prior(MULTIPLIES, {MULTIPLYING: WIDE}),
             prior(NO_EFFECT, {}),
             prior(ONE_EFFECT, {LEVEL: WIDE}),
-            prior(MULTIPLIES, {MULTIPLYING: WIDE}),
             prior(FOLLOWS_PROGNOSIS, {LEVEL: WIDE, SLOPE: FAIR, HUMP: FAIR}),
-            prior(AS_BLEND * clarity**CLARITY_POWER, {LEVEL: WIDE}, blend=1),
+            prior(as_blend, {LEVEL: WIDE}, blend=1),
             prior(
                 AS_ALL, {LEVEL: WIDE, SPARSE: FAIR / float(units[SPARSE])} | dict.fromkeys(patterns, FAIR), blend=0.5
             ),
+            *(prior(as_blend * HALF_BLEND / len(patterns), {place: WIDE}, blend=0.5) for place in patterns),
             *(prior(AS_PATTERN / len(patterns), {place: WIDE}) for place in patterns),
             *(prior(AS_BENT_PATTERN / len(patterns), {place: WIDE} | bend) for place in patterns),
         ]

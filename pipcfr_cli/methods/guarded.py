@@ -94,7 +94,7 @@ class Smooth:
 def find_patterns(nuisance: Nuisance, later: Later | None) -> Smooth:
     ground, y = nuisance.ground, nuisance.y
     sample, basis = ground.sample(with_s=True), SmoothBasis.of(ground.pilot.outcome.leading)
-    rows, means = sample.rows, nuisance.plain.means(sample.held_out)
+    rows, means = sample.rows, nuisance.outcomes(sample)
     noise = ArmNoise.fit(ground.pilot, sample, y.values(sample) - pick(means, rows.arm), y.weight(sample))
     seen = rows.weight * rows.observed
     outcome = tamed(((rows.y - (ground.chances(sample)[0] * means).sum(0)) * rows.observed)[None], seen)

@@ -13,7 +13,6 @@ from pipcfr_cli.surfaces.noise import Noise, fit_noise
 from pipcfr_cli.surfaces.pilot import DEGREE, Pilot
 from pipcfr_cli.surfaces.propensity import CHANCES, PILOT
 
-FIXED_EFFECTS = 10.0  # the treatment's levels are pooled this much less than is best for predicting it
 ASSIGNED = 0.9  # the share of the treatment's variance between groups, from which whole groups were assigned
 KEPT_ROWS = 4_000_000  # up to here, the residuals of all rows are made once
 
@@ -64,7 +63,7 @@ def on_cpu(rows: Residuals) -> Residuals:
 def fit_adjustment(stream: Stream, sample: Batch, pilot: Pilot) -> Adjustment:
     store, rows, arms = stream.store, sample.rows, len(pilot.arm_levels)
 
-    def levels(residuals: Callable[[Batch], Residuals], groupings: list[int], trust: float) -> Levels:
+    def levels(residuals: Callable[[Batch], Residuals], groupings: list[int], fixed: bool) -> Levels:
         kept: list[Residuals] = []
 
         def everything() -> Iterable[Residuals]:
@@ -72,7 +71,7 @@ def fit_adjustment(stream: Stream, sample: Batch, pilot: Pilot) -> Adjustment:
                 kept.extend(on_cpu(residuals(batch)) for batch in stream.everything())
             return kept or (on_cpu(residuals(batch)) for batch in stream.everything())
 
-        return fit_levels(on_cpu(residuals(sample)), everything, groupings, trust, store.team)
+        return fit_levels(on_cpu(residuals(sample)), everything, groupings, fixed, store.team)
 
     given = functional.one_hot(rows.arm, arms).float().cpu()
     groupings = list(range(rows.groups.shape[1]))
@@ -80,14 +79,14 @@ def fit_adjustment(stream: Stream, sample: Batch, pilot: Pilot) -> Adjustment:
     # In a cluster trial the arms differ only between clusters, which the intervals allow for and levels would absorb.
     cluster_trial = store.clustered and 0 in assigned
     groupings = [] if cluster_trial else [k for k in groupings if k not in assigned]
-    treatment = levels(treatment_residuals, [] if rows.propensity.shape[1] else groupings, FIXED_EFFECTS)
+    treatment = levels(treatment_residuals, [] if rows.propensity.shape[1] else groupings, fixed=True)
 
     correction = torch.zeros(arms - 1, device=rows.y.device)
     if treatment.parts:
         moved, left = on_cpu(treatment_residuals(sample)), on_cpu(outcome_residuals(pilot, sample, correction))
         within = ((moved.values - treatment(moved.groups, arms - 1)) * left.weight[:, None]).T
         correction = (torch.linalg.pinv(within @ moved.values) @ within @ left.values)[:, 0].to(correction)
-    outcome = levels(lambda batch: outcome_residuals(pilot, batch, correction), groupings, 1.0)
+    outcome = levels(lambda batch: outcome_residuals(pilot, batch, correction), groupings, fixed=False)
 
     residual = pilot.raw_residual(rows, sample.inputs.blocks[PILOT][0])
     noise = fit_noise(noise_features(pilot, sample, rows.arm), residual, rows.weight * rows.observed, rows.fold)

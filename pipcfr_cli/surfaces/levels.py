@@ -78,10 +78,10 @@ def likeness(groups: Tensor, values: Tensor, weight: Tensor) -> Likeness:
 
 
 def fit_levels(
-    sample: Residuals, everything: Callable[[], Iterable[Residuals]], groupings: list[int], trust: float, team: Team
+    sample: Residuals, everything: Callable[[], Iterable[Residuals]], groupings: list[int], fixed: bool, team: Team
 ) -> Levels:
-    """Levels for those of the `groupings` that matter in the sample. A `trust` of 1 pools them as a mixed model does;
-    a greater one pools less."""
+    """Levels for those of the `groupings` that matter in the sample. They are pooled as in a mixed model; or,
+    if `fixed`, ever less as the evidence for them grows, towards fixed effects."""
     parts: list[Level] = []
     targets = sample.values.shape[1]
 
@@ -103,7 +103,7 @@ def fit_levels(
         groupings = [grouping for grouping in groupings if grouping != best]
         share = min(max(found[best].share, 1e-4), 0.99)
         cells = min(CELLS_A_GROUP * found[best].groups, MOST_CELLS // (targets + 1)) | 1
-        parts.append(fitted(best, cells, (1 - share) / share / trust, parts))
+        parts.append(fitted(best, cells, (1 - share) / share / (found[best].evidence ** 2 if fixed else 1), parts))
     for _ in range(SWEEPS if len(parts) > 1 else 0):
         for place, part in enumerate(parts):
             parts[place] = fitted(part.grouping, len(part.weights), part.pooling, parts[:place] + parts[place + 1 :])

@@ -59,7 +59,8 @@ def find_logs(sample: Tensor) -> Logs:
     plain = (standardised(ordered) * scores).mean(1)
     columns = ((plain < SKEWED) & (plain > 0)).nonzero().flatten()
     ordered, scores = ordered[columns], scores[columns]
-    origins = ordered[:, [0, ordered.shape[1] // 2, -1]].repeat_interleave(len(UNITS), 1)
+    trim = max(ordered.shape[1] // 100, min(ordered.shape[1] // 2, 4))  # so that no extreme cell is kept
+    origins = ordered[:, [trim, ordered.shape[1] // 2, -1 - trim]].repeat_interleave(len(UNITS), 1)
     units = spread(ordered) * ordered.new_tensor(UNITS).repeat(3)
 
     def logs(choice: Tensor) -> Tensor:

@@ -31,7 +31,9 @@ class Wave:
 
     def stayed(self, batch: Batch) -> Tensor:
         rows = batch.rows
-        return rows.observed if self.flags is None else rows.observed | (rows.s[:, self.flags] != self.values).all(1)
+        if self.flags is None or self.values is None:
+            return rows.observed
+        return rows.observed | (rows.s[:, self.flags] != self.values).all(1)
 
 
 def find_waves(sample: Batch) -> list[Wave]:

@@ -43,8 +43,8 @@ def find_segment(leftovers: Sequence[Leftover], live: Sequence[Catalogue], slot:
         sides = torch.stack([below, below[:, -1:] - below])[:, :, :-1]
         size = sides[..., 1] * (1 - sides[..., 1] / mass)
         chi_square = (sides[..., 0] - sides[..., 1] * score / mass).square() / (size + 1e-3 * mass)
-        above, place, cut = map(int, np.unravel_index(int(chi_square.argmax()), chi_square.shape))
-        return float(chi_square.max()), (place, cut, bool(above))
+        side, place, cut = map(int, np.unravel_index(int(chi_square.argmax()), chi_square.shape))
+        return float(chi_square.max()), (place, cut, bool(side))
 
     conditions: list[Condition] = []
     reached = 0.0

@@ -4,7 +4,7 @@ It picks no terms, so it holds the faint, spread-out and local patterns that a s
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import torch
@@ -34,7 +34,7 @@ class Lines:
     spread: Tensor
 
     @staticmethod
-    def of(inputs: Inputs, columns: Sequence[int]) -> "Lines":
+    def of(inputs: Inputs, columns: Collection[int]) -> "Lines":
         chosen = torch.tensor(sorted(columns), dtype=torch.long)
         values = inputs.take(chosen)
         return Lines(chosen, values.mean(1, keepdim=True), spread(values).clamp_min(LEAST_SPREAD))

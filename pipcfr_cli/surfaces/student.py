@@ -19,10 +19,11 @@ class Candidates:
 
     basis: SmoothBasis
     ends: Tensor  # [0 to 2, 1] the outcomes at which an effect that multiplies would vanish
+    bounds: Tensor  # [2] of the outcome
 
     def __call__(self, inputs: Inputs, means: Tensor) -> Tensor:
         """[features, rows]: the blend's effects; what a multiplying effect is in proportion to; the smooth basis."""
-        size = (means.mean(0) - self.ends).abs().prod(0, keepdim=True)
+        size = (means.mean(0).clamp(*self.bounds) - self.ends).abs().prod(0, keepdim=True)
         return torch.cat([means[1:] - means[:1], size, self.basis(inputs)])
 
 
@@ -31,8 +32,8 @@ class Effects:
     candidates: Candidates
     coefficients: Tensor  # [1 + FOLDS, arms - 1, features]
     axes: Tensor  # [arms - 1, axes, features] of their posterior, each one standard deviation long
+    level: Tensor  # [features] the change in the coefficients that best raises the mean effect by 1
     reliance: float  # on the blend, whose own variance counts by this much
-    bounds: Tensor  # [2] of the outcome
     floors: Tensor  # [arms] a row with a smaller chance of an arm is partly extrapolated to
     spread: Tensor  # [arms - 1] the standard deviation of an effect that is wholly extrapolated
 
@@ -42,8 +43,8 @@ class Effects:
 
     def outcomes(self, means: Tensor, chances: Tensor, effects: Tensor) -> Tensor:
         """[arms, rows] that differ by `effects`, and are as the `means` on average over the arms that rows get."""
-        control = ((chances * means).sum(0) - (chances[1:] * effects).sum(0)).clamp(*self.bounds)
-        return torch.cat([control[None], control + effects]).clamp(*self.bounds)
+        control = ((chances * means).sum(0) - (chances[1:] * effects).sum(0)).clamp(*self.candidates.bounds)
+        return torch.cat([control[None], control + effects]).clamp(*self.candidates.bounds)
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,7 @@ class Student:
         return self.effects(self.effects.candidates(inputs, means), inputs.fold), means[1:] - means[:1]
 
     def shifted(self, shifts: Tensor) -> "Student":
-        """With `shifts` [arms - 1] added to every row's effects."""
+        """With `shifts` [arms - 1] added to its mean effects."""
         assert self.effects
-        coefficients = self.effects.coefficients.clone()
-        coefficients[:, :, len(shifts) + 1] += shifts
+        coefficients = self.effects.coefficients + shifts[:, None] * self.effects.level
         return replace(self, effects=replace(self.effects, coefficients=coefficients))

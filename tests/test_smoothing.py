@@ -1,0 +1,78 @@
+"""The default's closed-form parts, against the formulas that they stand for."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import multivariate_normal
+
+from pipcfr_cli.methods.centring import pooled
+from pipcfr_cli.rows import Team
+from pipcfr_cli.surfaces.averaging import Prior, average
+from pipcfr_cli.surfaces.levels import Residuals, fit_levels, likeness
+from pipcfr_cli.surfaces.logs import find_logs
+from pipcfr_cli.surfaces.noise import fit_noise
+from pipcfr_cli.surfaces.ridge import fit_ridge
+
+
+def normal(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def test_ridge_keeps_a_group_that_matters_drops_one_that_does_not_and_holds_folds_out():
+    useful, idle, fold = normal(5, 2000), normal(40, 2000, seed=1), torch.arange(2000) % 5
+    y = 3 + useful.sum(0, keepdim=True) + normal(1, 2000, seed=2)
+
+    def fitted(targets):
+        return fit_ridge([useful[:0], useful, idle], targets, torch.ones(2000), fold)
+
+    ridge = fitted(y)
+    assert ridge.coefficients[0, 0, :5].tolist() == pytest.approx([1] * 5, abs=0.07)
+    assert ridge.coefficients[0, 0, 5:].abs().max() < 0.015
+    spoilt = fitted(y + 2 * useful[0] * (fold == 0)).coefficients[:, 0, 0] - ridge.coefficients[:, 0, 0]
+    assert abs(spoilt[1]) < 0.01 and spoilt[2:].min() > 0.3
+
+
+def test_models_are_weighted_by_their_marginal_likelihood():
+    design = normal(3, 40).double()
+    y = 0.5 * design[0] + normal(40, seed=1)
+    both = torch.cat([design, y[None]])
+    priors = [Prior(0.7, torch.tensor([1.0, 0, 0]), torch.zeros(3)), Prior(0.3, torch.full((3,), 0.3), torch.eye(3)[0])]
+    evidence = [
+        p.chance * multivariate_normal(p.mean.double() @ design, design.T * p.spread**2 @ design + torch.eye(40)).pdf(y)
+        for p in priors
+    ]
+    found = average((both @ both.T).expand(6, 4, 4), priors)
+    assert found.weights.tolist() == pytest.approx(np.array(evidence) / sum(evidence), abs=1e-3)
+
+
+def test_levels_are_a_mixed_model_and_leave_a_rows_own_residual_out():
+    group = torch.arange(6000) % 1000
+    values = (normal(1000)[group] + normal(6000, seed=1))[:, None]
+    rows = Residuals(torch.stack([torch.arange(6000) // 6, group], 1), values, torch.ones(6000))
+    assert likeness(group, values, rows.weight).share == pytest.approx(0.5, abs=0.05)
+    levels = fit_levels(rows, lambda: [rows], [0, 1], False, Team(torch.device("cpu")))
+    (level,) = levels.parts
+    others = values[group == 0][1:].sum() / (5 + level.pooling)
+    assert level.grouping == 1 and levels.without_own(rows)[0, 0] == pytest.approx(float(others), abs=1e-4)
+
+
+def test_the_noise_model_finds_how_the_variance_grows():
+    driver = normal(1, 8000)
+    noise = fit_noise([driver], (0.6 * driver[0]).exp() * normal(8000, seed=1), torch.ones(8000))
+    assert noise(torch.tensor([[0.0, 1.0]])).diff().item() == pytest.approx(1.2, abs=0.06)
+
+
+def test_only_skewed_columns_become_logarithms_and_can_be_undone():
+    bell = normal(3000)
+    columns = torch.stack([bell, (1.5 * bell).exp(), -(1.5 * bell).exp(), (bell > 1).float()])
+    logs = find_logs(columns)
+    assert logs.columns.tolist() == [1, 2]
+    assert torch.corrcoef(torch.cat([bell[None], logs(columns)]))[0, 1:].abs().min() > 0.98
+    assert torch.allclose(logs.undone(logs(columns)), columns[1:3], rtol=1e-3, atol=1e-3)
+
+
+def test_averages_are_pooled_only_as_far_as_they_look_alike():
+    averages = torch.tensor([0.0, 1, 2, 3, 4])
+    assert pooled(averages, torch.full((5,), 0.8)).tolist() == pytest.approx([0.4, 1.2, 2, 2.8, 3.6])
+    assert pooled(averages, torch.full((5,), 50.0)).tolist() == [2] * 5
+    assert pooled(averages[:3], torch.full((3,), 50.0)).tolist() == [0, 1, 2]
