@@ -44,7 +44,7 @@ def centred(
         sums = mass = torch.zeros((), device=team.device)
         for batch in batches:
             scores, weight = nuisance.scores(batch), batch.rows.weight
-            variances = log_variances(batch).exp() / nuisance.divisors(batch, scores.propensity.T)
+            variances = log_variances(batch).exp() / nuisance.weights.divisors(batch, scores.propensity.T)
             score = scores.robust.T[1:] - scores.robust.T[:1]
             compared = Compared(score, variances[1:] + variances[:1], *student.both_effects(batch.held_out), weight)
             sums, mass = sums + (torch.stack(quantities(compared)) @ weight).double(), mass + weight.sum()

@@ -93,7 +93,7 @@ class Smooth:
 
 def find_patterns(nuisance: Nuisance, later: Later | None) -> Smooth:
     ground, y = nuisance.ground, nuisance.y
-    sample, basis = ground.sample(with_s=True), SmoothBasis.of(ground.pilot.outcome.leading)
+    sample, basis = ground.stream.common(with_s=True), SmoothBasis.of(ground.pilot.outcome.leading)
     rows, means = sample.rows, nuisance.outcomes(sample)
     noise = ArmNoise.fit(ground.pilot, sample, y.values(sample) - pick(means, rows.arm), y.weight(sample))
     seen = rows.weight * rows.observed

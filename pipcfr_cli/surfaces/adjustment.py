@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from pipcfr_cli.surfaces.inputs import Batch, Stream
+from pipcfr_cli.surfaces.inputs import Batch, Stream, indicators
 from pipcfr_cli.surfaces.levels import Levels, Residuals, fit_levels, likeness
 from pipcfr_cli.surfaces.noise import Noise, fit_noise
 from pipcfr_cli.surfaces.pilot import DEGREE, Pilot
@@ -40,13 +39,13 @@ class Adjustment:
 def noise_features(pilot: Pilot, batch: Batch, arm: Tensor) -> list[Tensor]:
     """The groups of features that the noise may depend on, were the rows in `arm`."""
     prognosis = batch.inputs.blocks[PILOT][: 1 + DEGREE]
-    arms = functional.one_hot(arm, len(pilot.arm_levels)).T.float()
+    arms = indicators(arm, len(pilot.arm_levels))
     return [arms, prognosis, (0.5 - arms[0]) * prognosis[1:3], pilot.outcome.leading(batch.inputs)]
 
 
 def treatment_residuals(batch: Batch) -> Residuals:
     rows, estimated = batch.rows, batch.inputs.blocks[CHANCES]
-    given = functional.one_hot(rows.arm, len(estimated) + 1)[:, 1:]
+    given = indicators(rows.arm, len(estimated) + 1)[1:].T
     return Residuals(rows.groups, given - estimated.T, rows.weight)
 
 
@@ -73,7 +72,7 @@ def fit_adjustment(stream: Stream, sample: Batch, pilot: Pilot) -> Adjustment:
 
         return fit_levels(on_cpu(residuals(sample)), everything, groupings, fixed, store.team)
 
-    given = functional.one_hot(rows.arm, arms).float().cpu()
+    given = indicators(rows.arm, arms).T.cpu()
     groupings = list(range(rows.groups.shape[1]))
     assigned = [k for k in groupings if likeness(rows.groups[:, k].cpu(), given, rows.weight.cpu()).share > ASSIGNED]
     # In a cluster trial the arms differ only between clusters, which the intervals allow for and levels would absorb.

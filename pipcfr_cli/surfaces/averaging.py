@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from pipcfr_cli.encoding.encoded import CLUSTERS
 from pipcfr_cli.rows import Rows, Team
-from pipcfr_cli.surfaces.inputs import pick, sum_by
+from pipcfr_cli.surfaces.inputs import indicators, pick, sum_by
 from pipcfr_cli.surfaces.ridge import gram_by_fold, whitened, with_folds_left_out
 
 MODEL_SHARE = 1 / 3  # of a score's variance: the rows' own show too little where none of them happens to be loud
@@ -32,7 +31,7 @@ def contrast(rows: Rows, y: Tensor, weight: Tensor, means: Tensor, chances: Tens
     precision = (-log_variance).exp()
     shares = chances.clamp(1e-4, 1) * precision
     shares /= shares.sum(0)
-    given = functional.one_hot(rows.arm, len(means)).T
+    given = indicators(rows.arm, len(means))
     response, residual = y - (shares * means).sum(0), y - pick(means, rows.arm)
     return Contrasted((given - shares)[1:], response, weight * pick(precision, rows.arm), residual)
 

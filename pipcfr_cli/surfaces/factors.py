@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from pipcfr_cli.encoding.encoded import CLUSTERS
-from pipcfr_cli.rows import Rows, Store
-from pipcfr_cli.surfaces.inputs import Inputs, Stream, sum_by
+from pipcfr_cli.surfaces.inputs import Inputs, Stream, common_rows, sum_by
 from pipcfr_cli.surfaces.logs import Logs, find_logs, spread
 from pipcfr_cli.surfaces.smoother import LEAST_SPREAD
 from pipcfr_cli.surfaces.task import Target, Task
@@ -15,16 +14,9 @@ from pipcfr_cli.training.job import Job
 from pipcfr_cli.training.stages import stage
 
 MOST_FACTORS = 48
-SAMPLE_ROWS = 40_000
-SAMPLE_CELLS = 20_000_000
 EXACT_WIDTH = 400  # wider matrices are taken apart by power iteration
 FEW_COLUMNS = 48  # up to here networks see every column
 OWN_SHARE = 0.85  # a column with less of its variance to itself reaches networks through the factors alone
-
-
-def sample_for_axes(store: Store, with_s: bool) -> Rows:
-    width = store.shape.x + store.shape.s * with_s
-    return store.sample(min(SAMPLE_ROWS, SAMPLE_CELLS // (width + 200)), with_s)
 
 
 def principal_axes(centred: Tensor, most: int) -> tuple[Tensor, Tensor]:
@@ -86,7 +78,7 @@ def find_factors(job: Job) -> Factors:
     """Factors are axes with far more variance than chance would give unrelated columns."""
 
     def compute() -> Factors:
-        rows = sample_for_axes(job.store, with_s=False)
+        rows = job.store.sample(common_rows(job.store, with_s=False), with_s=False)
         logs = find_logs(rows.x.T)
         x = torch.cat([rows.x.T, logs(rows.x.T)])
         usable = (x.amin(1) < x.amax(1)).index_fill(0, logs.columns, False)

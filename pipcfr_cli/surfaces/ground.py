@@ -9,7 +9,6 @@ from torch import Tensor
 from pipcfr_cli.surfaces.adjustment import Adjustment, fit_adjustment
 from pipcfr_cli.surfaces.comparison import compare
 from pipcfr_cli.surfaces.dictionary import ALL_LINES
-from pipcfr_cli.surfaces.factors import sample_for_axes
 from pipcfr_cli.surfaces.inputs import Batch, Inputs, Stream, pick
 from pipcfr_cli.surfaces.joint import Joint, learn_joint, worth_a_network
 from pipcfr_cli.surfaces.learn import learn
@@ -59,7 +58,7 @@ class Ground:
         propensity, pilot, stream = fit_propensity(job)
 
         def adjust() -> Adjustment:
-            return fit_adjustment(stream, stream.batch(sample_for_axes(job.store, with_s=False)), pilot)
+            return fit_adjustment(stream, stream.common(with_s=False), pilot)
 
         adjustment = stage(job, "Finding the levels of groups", Adjustment, adjust)
         stream = stream.plus(lambda batch: adjustment(pilot, batch))
@@ -81,10 +80,6 @@ class Ground:
         skewed = propensity.factors.skewed[:ALL_LINES]
         hints += [Hint(column, 0, True, Family("amounts", len(skewed) + 1, dense=True)) for column in skewed]
         return Ground(job, propensity, pilot, adjustment, stream, tuple(hints), noise)
-
-    def sample(self, with_s: bool) -> Batch:
-        """Some tens of thousands of rows, the same in every process."""
-        return self.stream.batch(sample_for_axes(self.job.store, with_s))
 
     def chances(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """[arms, rows] the chance of each arm, known or held out; and that with the levels of the row's groups."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ CHUNK_ROWS = {"cpu": 4096, "cuda": 32768}
 SAMPLE_ROWS = 50_000  # at least this many rows are searched; on longer tables a quarter, while it fits
 SAMPLE_CELLS = 48_000_000
 SAMPLE_ROW_COST = 128  # cells that a row takes beside its X and S
+COMMON_ROWS, COMMON_CELLS = 40_000, 20_000_000  # of the sample that closed-form fits are made on
 HEAD_ROWS = 8192  # from which the shapes of columns are read
 AVERAGED_ROWS = 2048
 
@@ -103,6 +105,19 @@ class Stream:
             batch = Batch(batch.rows, batch.inputs.plus(step(batch)))
         return batch
 
+    def common(self, with_s: bool) -> Batch:
+        """Some tens of thousands of rows, the same in every process."""
+        size = common_rows(self.store, with_s)
+        if self.store.team.size > 1:
+            return self.batch(self.store.sample(size, with_s))
+        ends = accumulate(len(batch.rows) for batch in self.sample)
+        parts = self.sample[: 1 + sum(end < size for end in ends)]
+        blocks = zip(*(batch.inputs.blocks for batch in parts), strict=True)
+        rows = Rows.concatenate(
+            [batch.rows if with_s else replace(batch.rows, s=batch.rows.s[:, :0]) for batch in parts]
+        )
+        return Batch(rows, Inputs(tuple(torch.cat(block, 1) for block in blocks)))
+
     def everything(self) -> Iterator[Batch]:
         if self.sample_rows == self.store.rows:
             return iter(self.sample)
@@ -121,6 +136,10 @@ class Stream:
         return Inputs(some.split([len(block) for block in self.sample[0].inputs.blocks]))
 
 
+def common_rows(store: Store, with_s: bool) -> int:
+    return min(COMMON_ROWS, COMMON_CELLS // (store.shape.x + store.shape.s * with_s + 200))
+
+
 def chunks(store: Store, limit: int | None, with_s: bool) -> Iterator[Rows]:
     return store.chunks(CHUNK_ROWS[store.team.device.type], limit, with_s)
 
@@ -130,6 +149,11 @@ def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
     if values.is_cuda:
         return (torch.arange(size, device=index.device)[:, None] == index).to(values.dtype) @ values
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
+
+
+def indicators(arm: Tensor, arms: int) -> Tensor:
+    """[arms, rows] 1 in each row's own arm."""
+    return (arm == torch.arange(arms, device=arm.device)[:, None]).float()
 
 
 def each_fold(x: Tensor) -> Iterator[Tensor]:

@@ -52,9 +52,10 @@ def ranks(values: Tensor, ordered: Tensor) -> Tensor:
     return (below + up_to) / (2 * ordered.shape[-1])
 
 
-def find_logs(sample: Tensor) -> Logs:
+def find_logs(sample: Tensor, among: Tensor | None = None) -> Logs:
     """For each skewed column of `sample` [columns, rows], the logarithm that is most like its normal scores."""
-    ordered = sample[:, :ROWS].contiguous().sort().values
+    among = torch.arange(len(sample), device=sample.device) if among is None else among
+    ordered = sample[among, :ROWS].sort().values
     scores = standardised(torch.special.ndtri(ranks(ordered, ordered)))
     plain = (standardised(ordered) * scores).mean(1)
     columns = ((plain < SKEWED) & (plain > 0)).nonzero().flatten()
@@ -69,5 +70,11 @@ def find_logs(sample: Tensor) -> Logs:
     tried = (torch.full_like(columns, choice)[:, None] for choice in range(units.shape[1]))
     likeness, best = torch.stack([(standardised(logs(choice)) * scores).mean(1) for choice in tried]).max(0)
     best, better = best[:, None], likeness > plain[columns] + LEAST_GAIN
-    parts = (columns, origins.gather(1, best), units.gather(1, best), logs(best).mean(1, True), spread(logs(best)))
+    parts = (
+        among[columns],
+        origins.gather(1, best),
+        units.gather(1, best),
+        logs(best).mean(1, True),
+        spread(logs(best)),
+    )
     return Logs(*(part[better] for part in parts))

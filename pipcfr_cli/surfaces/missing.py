@@ -107,7 +107,7 @@ def complete(ground: Ground) -> Completed:
     job = ground.job
     if not job.store.missing_outcomes:
         return Completed()
-    sample, whole, completed = ground.sample(with_s=True), Later.over(ground), Completed()
+    sample, whole, completed = ground.stream.common(with_s=True), Later.over(ground), Completed()
     waves = find_waves(sample)
     for number, wave in reversed(list(enumerate(waves))):
         correction = correct(replace(whole, visible=wave.visible), waves[: number + 1], completed, sample)

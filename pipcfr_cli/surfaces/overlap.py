@@ -12,7 +12,7 @@ ENOUGH_ROWS = 2500  # past this many, the floor falls with their root
 
 def least_chance(share: Share, rows: int) -> Share:
     """The floor for a chance whose average is `share`, in a table of so many `rows`."""
-    return POOR * share * (1 + share * rows / ENOUGH_ROWS) ** -0.5
+    return POOR * share * (1 + share * rows / ENOUGH_ROWS) ** -0.5 + 1e-9
 
 
 def unanswered(support: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from torch.nn import functional
 from pipcfr_cli.surfaces.adjustment import noise_features
 from pipcfr_cli.surfaces.averaging import Evidence, Prior, average, contrast, level_of
 from pipcfr_cli.surfaces.ground import Ground
-from pipcfr_cli.surfaces.inputs import Batch, Inputs
+from pipcfr_cli.surfaces.inputs import Batch, Inputs, indicators
 from pipcfr_cli.surfaces.noise import Noise, fit_noise
 from pipcfr_cli.surfaces.pilot import DEGREE, Pilot
 from pipcfr_cli.surfaces.propensity import PILOT
@@ -107,7 +107,7 @@ class ArmNoise:
 def fit_pattern(ground: Ground, sample: Batch, basis: SmoothBasis, stand_in: Tensor, weight: Tensor) -> Pattern:
     """Treatments share a smooth effect. Where there are several, each may differ from it in its first features."""
     rows, arms, features = sample.rows, ground.job.store.shape.arms, basis(sample.inputs)
-    groups = [functional.one_hot(rows.arm, arms).T[1:].float(), *baseline_features(ground, sample)]
+    groups = [indicators(rows.arm, arms)[1:], *baseline_features(ground, sample)]
     baseline = fit_ridge(groups, stand_in[None], weight, rows.fold)
     fitted, levels = baseline(torch.cat(groups), rows.fold)[0], baseline.coefficients[0, 0, : arms - 1]
     means = fitted - levels @ groups[0] + functional.pad(levels, (1, 0))[:, None]

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from pipcfr_cli.encoding.encoded import CLUSTERS
 from pipcfr_cli.rows import Rows
 from pipcfr_cli.surfaces.factors import Factors
-from pipcfr_cli.surfaces.inputs import Batch, Inputs, sum_by
+from pipcfr_cli.surfaces.inputs import Batch, Inputs, indicators, sum_by
 from pipcfr_cli.surfaces.logs import Logs, find_logs, standardised
 from pipcfr_cli.surfaces.smoother import Lines, Smoother, fit_smoother
 
@@ -33,9 +32,12 @@ class Pilot:
 
     def __call__(self, inputs: Inputs) -> Tensor:
         expected = self.outcome(inputs)
+        prognosis = legendre(2 * interpolated_rank(expected[0], self.quantiles) - 1)
+        return torch.cat([expected, prognosis, self.odds(inputs)])
+
+    def odds(self, inputs: Inputs) -> Tensor:
         low, high = LEAST_CHANCE * self.shares, 1 - LEAST_CHANCE * (1 - self.shares)
-        odds = self.treatment(inputs).clamp(low, high).logit() - self.shares.logit()
-        return torch.cat([expected, legendre(2 * interpolated_rank(expected[0], self.quantiles) - 1), odds])
+        return self.treatment(inputs).clamp(low, high).logit() - self.shares.logit()
 
     def residual(self, rows: Rows, expected: Tensor) -> Tensor:
         """On the scale that the pilot sees Y in."""
@@ -62,7 +64,7 @@ def legendre(values: Tensor) -> Tensor:
 
 def assignments(rows: Rows, arms: int) -> Tensor:
     """[1 or arms, rows]: what propensities are fitted to. Where the chances are known, it is those."""
-    given = rows.propensity.T if rows.propensity.shape[1] else functional.one_hot(rows.arm, arms).T.float()
+    given = rows.propensity.T if rows.propensity.shape[1] else indicators(rows.arm, arms)
     return given[1:] if arms == 2 else given
 
 
@@ -78,7 +80,7 @@ def fit_pilot(sample: Batch, factors: Factors, arms: int, clustered: bool) -> Pi
     logs = find_logs(rows.y[None, rows.observed] if rows.observed.any() else rows.y[None])
     y, seen = logs.replaced(rows.y[None]), rows.weight * rows.observed
     lines, leading = choose_lines(sample.inputs, factors, torch.cat([(y - y.mean()) * rows.observed, given]))
-    codes = functional.one_hot(rows.arm, arms).T.float()
+    codes = indicators(rows.arm, arms)
     outcome, residual = fit_smoother(sample, lines, leading, codes[1:] - codes[1:].mean(1, keepdim=True), y, seen)
     expected = outcome(sample.held_out)[0]
     levels = sum_by(rows.arm, y[0] - residual[0] - expected, arms) / codes.sum(1).clamp_min(1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pipcfr_cli.surfaces.mixtures import Mixtures
 from pipcfr_cli.surfaces.terms import FREE, Family
@@ -95,6 +96,10 @@ def shrink_with_link(
         precision[:, terms, terms], score[:, terms] - cross @ link.now, problem.inflation[terms], problem.rows
     )
     found = shrink(held, families, start, iterations)
+
+    if not link.reach:
+        covariance = functional.pad(found.covariance, (0, 2 * arms, 0, 2 * arms))
+        return replace(found, mean=torch.cat([found.mean, link.now.expand(len(score), -1)], 1), covariance=covariance)
 
     follow = found.covariance @ cross
     stiffness = STIFFNESS * precision[:, rest, rest].diagonal(dim1=1, dim2=2)

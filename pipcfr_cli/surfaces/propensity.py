@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from pipcfr_cli.surfaces.factors import Factors, find_factors, sample_for_axes
+from pipcfr_cli.surfaces.factors import Factors, find_factors
 from pipcfr_cli.surfaces.inputs import Batch, Inputs, Stream
 from pipcfr_cli.surfaces.learn import learn
 from pipcfr_cli.surfaces.pilot import DEGREE, Pilot, assignments, design_effect, fit_pilot
@@ -38,24 +39,24 @@ class Propensity:
             return torch.cat([1 - chances, chances])
         return chances / chances.sum(0).clamp_min(1e-30)
 
-    def as_input(self, inputs: Inputs) -> Tensor:
-        """[arms - 1, rows] from the fit to all rows. Held-out chances would bring their noise into the outcome's model,
-        and noise that the two models share is bias in the scores."""
-        return self.chances(inputs if len(inputs.blocks) > PILOT else self._with_pilot(inputs))[1:]
-
-    def _with_pilot(self, inputs: Inputs) -> Inputs:
-        return inputs.plus(self.pilot(inputs) if self.pilot else inputs.blocks[X][:0])
+    def from_all_rows(self, inputs: Inputs) -> Tensor:
+        """[arms, rows] from X and its factors. These are the chances that surfaces take as an input: held-out ones
+        would bring their noise into the outcome's model, and noise that the two models share is bias in the scores."""
+        inputs = Inputs(inputs.blocks[:PILOT])
+        if self.pilot:  # of which only the odds matter here
+            inputs = inputs.plus(functional.pad(self.pilot.odds(inputs), (0, 0, 1 + DEGREE, 0)))
+        return self.chances(inputs)
 
     def inputs(self, x: Tensor, fold: Tensor | None = None) -> Inputs:
         """Every block before the signals, for new rows [rows, x]. The adjustment is 0: only training knows it."""
-        base = self.factors.inputs(x)
-        inputs = self._with_pilot(replace(base, fold=fold))
-        chances = self.as_input(base if fold is not None else inputs)
+        inputs = replace(self.factors.inputs(x), fold=fold)
+        inputs = inputs.plus(self.pilot(inputs) if self.pilot else x.T[:0])
+        chances = (self.chances(inputs) if fold is None else self.from_all_rows(inputs))[1:]
         return inputs.plus(chances).plus(chances.new_zeros(len(chances) + 2 * bool(self.pilot), len(x)))
 
     def predict(self, x: Tensor) -> Tensor:
         """[rows, arms]"""
-        return self.chances(self._with_pilot(self.factors.inputs(x))).T
+        return self.from_all_rows(self.factors.inputs(x)).T
 
     def state(self) -> State:
         return flatten(self)
@@ -69,10 +70,10 @@ def fit_propensity(job: Job) -> tuple[Propensity, Pilot, Stream]:
     """The model, and a stream of its blocks up to the chances."""
     store, factors, arms = job.store, find_factors(job), job.store.shape.arms
     stream = Stream.over(store).plus(lambda batch: factors(batch.inputs.blocks[X]))
-    rows, first = sample_for_axes(store, with_s=False), stream.width
-    pilot = stage(job, "Smoothing", Pilot, lambda: fit_pilot(stream.batch(rows), factors, arms, store.clustered))
+    sample, first = stream.common(with_s=False), stream.width
+    pilot = stage(job, "Smoothing", Pilot, lambda: fit_pilot(sample, factors, arms, store.clustered))
     stream = stream.plus(lambda batch: pilot(batch.held_out))
-    inflation = design_effect(rows, arms) if store.clustered else 1.0
+    inflation = design_effect(sample.rows, arms) if store.clustered else 1.0
 
     def assignment(place: int) -> Surface:
         def target(batch: Batch) -> tuple[Tensor, Tensor]:
@@ -83,4 +84,4 @@ def fit_propensity(job: Job) -> tuple[Propensity, Pilot, Stream]:
         return learn(job, "Learning the chance of " + (f"arm {place + 1}" if arms > 2 else "treatment"), task)
 
     propensity = Propensity(factors, tuple(map(assignment, range(len(pilot.shares)))), pilot)
-    return propensity, pilot, stream.plus(lambda batch: propensity.as_input(Inputs(batch.inputs.blocks[:PILOT])))
+    return propensity, pilot, stream.plus(lambda batch: propensity.from_all_rows(batch.inputs)[1:])

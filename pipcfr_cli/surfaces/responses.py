@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pipcfr_cli.surfaces.factors import principal_axes
 from pipcfr_cli.surfaces.ground import Ground
-from pipcfr_cli.surfaces.inputs import Batch
+from pipcfr_cli.surfaces.inputs import Batch, indicators
 from pipcfr_cli.surfaces.logs import ROWS, Logs, find_logs, spread, standardised
 from pipcfr_cli.surfaces.propensity import SIGNALS
 
@@ -71,18 +71,18 @@ def promising_shapes(x: Tensor, surprises: Tensor, white: Tensor) -> Tensor:
 
 def find_directions(ground: Ground, has_s: Callable[[Batch], Tensor]) -> Directions:
     """Canonical correlation between S and the unexpected part of the treatment times simple functions of X."""
-    arms, batch, factors = ground.job.store.shape.arms, ground.sample(with_s=True), ground.propensity.factors
+    arms, batch, factors = ground.job.store.shape.arms, ground.stream.common(with_s=True), ground.propensity.factors
     batch = batch.only(has_s(batch) > 0)
     rows, blocks = batch.rows, batch.inputs.blocks
     x, summaries = (batch.inputs.take(torch.tensor(places).long()) for places in (factors.columns, factors.places))
     x, smooth = standardised(x), standardised(torch.cat([*blocks[SIGNALS:], summaries])[:MODIFIERS])
-    given, chances = (rows.arm == torch.arange(arms, device=x.device)[:, None]).float(), ground.chances(batch)[1][1:]
+    given, chances = indicators(rows.arm, arms), ground.chances(batch)[1][1:]
     surprises = given[1:] - chances
     known = torch.cat([given, chances, smooth, x if len(x) <= min(MOST_LINES, len(rows) // 10) else x[:0]])
 
     # A column that is skewed only because X is would lose its straight ties to the others as a logarithm.
     skew = standardised(unexplained(rows.s[:ROWS].T, known[:, :ROWS])).pow(3).mean(1)
-    logs = find_logs(rows.s[:ROWS].T * (skew.abs() > 1)[:, None])
+    logs = find_logs(rows.s.T, among=(skew.abs() > 1).nonzero().flatten())
     raw = logs.replaced(rows.s.T)
     s = standardised(raw)
     left = unexplained(s, known)

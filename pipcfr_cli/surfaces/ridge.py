@@ -10,7 +10,7 @@ from pipcfr_cli.rows import Team
 from pipcfr_cli.settings import FOLDS
 from pipcfr_cli.surfaces.inputs import pick
 
-UPDATES = 6  # of the prior variances
+UPDATES = 5  # of the prior variances
 PROOF = 1.0  # a group must fit this many more parameters' worth than chance would
 FLAT = 1e4  # the prior variance, over the noise, of a feature that is not shrunk
 

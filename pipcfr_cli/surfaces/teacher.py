@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pipcfr_cli.surfaces.comparison import compare
-from pipcfr_cli.surfaces.factors import principal_axes, sample_for_axes
+from pipcfr_cli.surfaces.factors import principal_axes
 from pipcfr_cli.surfaces.ground import Ground
 from pipcfr_cli.surfaces.inputs import Batch, Inputs, pick
 from pipcfr_cli.surfaces.joint import Joint, learn_joint, worth_a_network
@@ -37,7 +37,7 @@ class Later:
         def find_axes() -> Tensor:
             if store.shape.s <= COMPONENTS:
                 return torch.zeros(0, store.shape.s)
-            s = sample_for_axes(store, with_s=True).s.T
+            s = ground.stream.common(with_s=True).rows.s.T
             variances, axes = principal_axes(s - s.mean(1, keepdim=True), COMPONENTS)
             real = variances > 1e-5 * variances[0]
             return axes[real] / variances[real, None].sqrt()

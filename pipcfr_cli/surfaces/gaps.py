@@ -1,0 +1,77 @@
+"""What a table cannot show of an average effect, and what the models may have missed. Intervals allow for both."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.surfaces.ground import inputs_of
+from pipcfr_cli.surfaces.inputs import AVERAGED_ROWS, Batch, each_fold, jackknife_variance, pick
+from pipcfr_cli.surfaces.logs import standardised
+from pipcfr_cli.surfaces.missing import Completed
+from pipcfr_cli.surfaces.overlap import least_chance, unanswered
+from pipcfr_cli.surfaces.propensity import X
+from pipcfr_cli.surfaces.surface import Surface
+from pipcfr_cli.surfaces.weights import Weights
+
+# How far the effect may differ among rows that the table cannot speak for, as standard deviations.
+OF_THE_EFFECT, OF_THE_NOISE = 0.75, 0.1
+UNLEARNED = 2.0  # the jackknife misses what no fold learns; this factor for it was set by simulation
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Each is [arms - 1] unless it says."""
+
+    no_overlap: Tensor  # the share of rows of a kind that never gets the arm, or never the control
+    no_outcome: Tensor  # the further share of a kind whose outcome is never seen
+    spread: Tensor  # the standard deviation of the effect among those
+    misfit: Tensor  # a standard deviation, for confounding that the models did not learn
+    floors: Tensor  # [arms] the chances below which overlap is lacking
+    confounded: int = -1  # a grouping that decides the treatment, and so leaves no overlap at all
+    adjusted: tuple[int, ...] = ()  # the groupings within which arms are compared
+
+    @property
+    def extrapolated(self) -> Tensor:
+        return self.no_overlap + self.no_outcome
+
+    @property
+    def allowance(self) -> Tensor:
+        """The standard deviation that they add to an average effect."""
+        return (self.extrapolated * self.spread).hypot(self.misfit)
+
+    @property
+    def of_every_row(self) -> Tensor:
+        """The part of the allowance that a saved model cannot tell the rows of."""
+        return self.spread if self.confounded >= 0 else (self.no_outcome * self.spread).hypot(self.misfit)
+
+
+def find_gaps(weights: Weights, y: Completed, plain: Surface, sample: Batch, outcomes: Tensor) -> Gaps:
+    """`outcomes` [arms, rows] are what `plain` predicts of the sample."""
+    ground, rows = weights.ground, sample.rows
+    share, known = rows.weight / rows.weight.sum().clamp_min(1e-12), bool(rows.propensity.numel())
+    adjustment, total = ground.adjustment, ground.job.store.rows
+    floors = least_chance(ground.propensity.shares * (not known), total)
+    overlap = (ground.chances(sample)[0] / floors[:, None]).clamp_max(1) * (adjustment.confounded < 0)
+    seen = y.chance_seen(sample).expand_as(outcomes)
+    arrived = (seen / least_chance(seen @ share, total)[:, None]).clamp_max(1)
+    no_overlap, either = (unanswered(support) @ share for support in (overlap, overlap * arrived))
+
+    effects, weight = outcomes[1:] - outcomes[:1], share * rows.observed
+    noise = (rows.y - pick(outcomes, rows.arm)).abs() @ weight / weight.sum().clamp_min(1e-12)
+    mean = effects @ share
+    spread = ((effects - mean[:, None]).abs() @ share).hypot(OF_THE_EFFECT * mean).hypot(OF_THE_NOISE * noise)
+    bias = torch.zeros_like(spread) if known else misfit(weights, plain, sample)
+    adjusted = tuple(part.grouping for part in adjustment.treatment.parts)
+    return Gaps(no_overlap, either - no_overlap, spread, bias, floors, adjustment.confounded, adjusted)
+
+
+def misfit(weights: Weights, plain: Surface, sample: Batch) -> Tensor:
+    """The scores' bias is the product of the two models' errors. The jackknife over folds gives their sizes, and they
+    are taken to be as alike as the two models are."""
+    propensity, x = weights.ground.propensity, sample.inputs.blocks[X].T[:AVERAGED_ROWS]
+    inputs = (inputs_of(propensity, weights.ground.signals, x, fold) for fold in each_fold(x))
+    fits = torch.stack([torch.stack([plain.means(each), propensity.chances(each)]) for each in inputs])
+    likeness = standardised(fits.mean(0)).prod(0).mean(1).abs()
+    bias = likeness * (jackknife_variance(fits).sqrt().prod(0) / weights.divisors(sample, fits[:, 1].mean(0))).mean(1)
+    return UNLEARNED * (bias[1:] + bias[0])
