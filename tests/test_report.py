@@ -91,7 +91,7 @@ def test_the_account_of_s():
     account = {"noise_removed": 0.62, "responses": [response], "put_back": {"1": 0.25}}
     useless, useful = (told(narrowing=narrowing, **account) for narrowing in (0.01, 0.4))
     assert "did not narrow" in useless and "62%" not in useless
-    assert all(part in useful for part in ("40% narrower", "62%", "visits", "-1.50"))
+    assert all(part in useful for part in ("40% narrower", "visits", "-1.50"))
 
 
 @pytest.mark.parametrize(

@@ -184,8 +184,6 @@ def about_training(training: Training | None) -> list[str]:
     if account.narrowing < NO_USE:
         return ["S did not narrow the row intervals: the model would be about as sure without it.", *training.notes]
     sentences = [f"With S the row intervals are {percent(account.narrowing)} narrower than without it."]
-    if account.noise_removed:
-        sentences.append(f"It accounts for {percent(account.noise_removed)} of the noise in the outcome.")
     for response in account.responses:
         sentences.append(
             f"A response to the treatment shows in {', '.join(response.columns)}; "

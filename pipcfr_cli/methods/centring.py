@@ -12,7 +12,8 @@ from pipcfr_cli.rows import Store
 from pipcfr_cli.surfaces.inputs import Batch, Stream
 from pipcfr_cli.surfaces.student import Student
 
-STRATA = 10.0  # the effect may be off by its own size in each tenth of the rows, from the quietest to the loudest
+LOUD = 4.0  # times the typical variance: quieter rows all count in full
+STRATA = 10.0  # the effect may be off by its own size in each tenth of the rows, by their noise
 BLEND_SHARE = 0.5  # of the estimate, where the blend has proved itself: it also draws on what S shows of the average
 LONGEST_MOVE = 1.5  # standard errors, from the doubly robust average
 FIRST_CHUNKS = 4  # give the sizes of the effect and of the noise
@@ -50,14 +51,18 @@ def centred(
             sums, mass = sums + (torch.stack(quantities(compared)) @ weight).double(), mass + weight.sum()
         return (team.sum(sums) / team.sum(mass).clamp_min(1e-12)).float()
 
-    def sizes(rows: Compared) -> list[Tensor]:
-        return [(rows.score - rows.effect).square() / rows.variance, 1 / rows.variance, rows.score / rows.variance]
+    def sizes(each: Compared) -> list[Tensor]:
+        score, variance = each.score, each.variance
+        return [(score - each.effect).square() / variance, 1 / variance, score / variance, variance.log()]
 
-    noise, precision, pull = means(stream.sample[:FIRST_CHUNKS], sizes)[..., None]
+    noise, precision, pull, typical = means(stream.sample[:FIRST_CHUNKS], sizes)[..., None]
     size = (pull / precision).square() + 4 * noise / precision / rows  # squared, and at least two standard errors
+    # A yes-or-no outcome has no tail: its noisiest rows are those with the most events, and often the most effect.
+    loud = torch.inf if nuisance.ground.job.outcome.kind == "binary" else LOUD * typical.exp()
 
     def errors(each: Compared) -> list[Tensor]:
-        say = size / (size + each.variance * noise * STRATA / rows).clamp_min(1e-20)
+        excess = (each.variance - loud).clamp_min(0)
+        say = size / (size + excess * noise * STRATA / rows).clamp_min(1e-20)
         error, apart = each.score - each.effect, each.score - each.score.mean(0)
         variances = (each.weight * part.square() / rows for part in (error, apart))
         return [each.effect, each.blended, each.score, say, say * error, *variances]
