@@ -132,8 +132,9 @@ def test_each_of_three_arms_gets_its_own_effect():
     t, s = rng.integers(3, size=len(x)), rng.normal(size=(len(x), 2))
     y = (t == 1) * tau - (t == 2) * x[:, 3] + 3 * s[:, 0] + 0.5 * rng.normal(size=len(x))
     found = effects(table(x, np.array(["control", "a", "b"])[t], s, y))
-    assert pehe(found.rename({"ite_a": "ite"}), tau) < 0.2
-    assert pehe(found.rename({"ite_b": "ite"}), -x[:, 3]) < 0.2
+    for arm, truth in (("a", tau), ("b", -x[:, 3])):
+        error = found[f"ite_{arm}"].to_numpy() - truth
+        assert error.std() < 0.15 and abs(error.mean()) < 0.25  # the average's standard error is 0.15
 
 
 def test_rows_without_an_outcome_still_teach_the_responses():

@@ -53,7 +53,7 @@ class World:
             outcomes[:, 1] += by_fold * (rows.fold - 2)
             return Prediction(outcomes)
 
-        gaps = Gaps(*torch.zeros(5, len(study.arms) - 1))
+        gaps = Gaps(*torch.zeros(6, len(study.arms) - 1))
         nuisance = SimpleNamespace(held_out=scores, needs_s=False, gaps=gaps)
         with stored(table, study, Team(torch.device("cpu")), by=grouping) as store:
             return judging.judge(store, nuisance, predict, study, cross_fitted=cross_fitted, by=grouping, **options)

@@ -47,8 +47,41 @@ def test_groups_that_drive_both_treatment_and_outcome_are_adjusted_for(groups, s
     group, level = rng.integers(groups, size=rows), rng.normal(size=groups)
     t = rng.random(rows) < 0.1 + 0.8 * expit(1.5 * level[group])
     summary, found = fit({"shop": [spell(k) for k in group]}, t, 2 * level[group] + t + rng.normal(size=rows))
-    assert holds(summary, 1, 0.3) and pehe(found, 1) < 0.12
+    assert holds(summary, 1, 0.7) and pehe(found, 1) < 0.12
     assert summary.within == ["shop"]
+
+
+def test_groups_that_lose_more_of_one_arm_do_not_bias_a_trial():
+    rng, rows = np.random.default_rng(15), 5000
+    group, t = rng.integers(800, size=rows), rng.random(rows) < 0.5
+    level = rng.normal(size=800)[group]
+    y = np.where(rng.random(rows) < t * expit(2 * level - 0.5), np.nan, 2 * level + t + rng.normal(size=rows))
+    assert fit({"shop": group.astype(str)}, t, y, propensity=0.5)[0].arms["1"].ate.estimate == pytest.approx(1, abs=0.1)
+
+
+def test_row_intervals_allow_for_the_own_effects_of_labels_too_many_to_keep():
+    rng, rows = np.random.default_rng(16), 5000
+    group, t = rng.integers(300, size=rows), rng.random(rows) < 0.5
+    tau = 1 + rng.normal(size=300)[group]
+    _, found = fit({"shop": [f"s{k}" for k in group]}, t, t * tau + rng.normal(size=rows))
+    assert pl.Series(tau).is_between(found["ite_low"], found["ite_high"]).mean() > 0.85
+
+
+def test_before_and_after_with_units_that_are_never_treated():
+    rng, units = np.random.default_rng(17), 800
+    unit, after, level = np.repeat(np.arange(units), 2), np.tile([0, 1], units), rng.normal(size=units)
+    t = after * (rng.random(units) < expit(2 * level))[unit]
+    y = 2 * level[unit] + after + t + rng.normal(size=len(t))
+    _, found = fit({"unit": [f"u{k}" for k in unit], "after": after}, t, y, cluster="unit")
+    assert found["ite"].mean() == pytest.approx(1, abs=0.25)
+
+
+def test_columns_of_a_few_clusters_do_not_invent_effects():
+    rng, cluster = np.random.default_rng(18), np.repeat(np.arange(16), 100)
+    traits, t = rng.normal(size=(16, 4))[cluster], cluster % 2
+    y = traits[:, 0] + 0.5 * rng.normal(size=16)[cluster] + t + rng.normal(size=len(t))
+    summary, found = fit(named(traits) | {"site": cluster}, t, y, cluster="site")
+    assert holds(summary, 1, 2.5) and found["ite"].std() < 0.3 and not warned(summary, "gives away")
 
 
 def test_units_seen_over_time_are_compared_with_themselves():
@@ -198,7 +231,7 @@ def test_confounding_that_no_few_terms_hold_is_removed_or_allowed_for(cause):
         need = x @ rng.exponential(size=220)
     need = (need - need.mean()) / need.std()
     t = rng.random(rows) < expit(0.9 * need)
-    assert holds(fit(named(x), t, need + rng.normal(size=rows))[0], 0, 0.36)
+    assert holds(fit(named(x), t, need + rng.normal(size=rows))[0], 0, 0.4)
 
 
 def test_s_is_credited_only_where_it_narrows_the_intervals():

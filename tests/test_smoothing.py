@@ -50,7 +50,7 @@ def test_levels_are_a_mixed_model_and_leave_a_rows_own_residual_out():
     values = (normal(1000)[group] + normal(6000, seed=1))[:, None]
     rows = Residuals(torch.stack([torch.arange(6000) // 6, group], 1), values, torch.ones(6000))
     assert likeness(group, values, rows.weight).share == pytest.approx(0.5, abs=0.05)
-    levels = fit_levels(rows, lambda: [rows], [0, 1], False, Team(torch.device("cpu")))
+    levels = fit_levels(rows, lambda: [rows], [0, 1], Team(torch.device("cpu")))
     (level,) = levels.parts
     others = values[group == 0][1:].sum() / (5 + level.pooling)
     assert level.grouping == 1 and levels.without_own(rows)[0, 0] == pytest.approx(float(others), abs=1e-4)

@@ -191,7 +191,10 @@ class _Survey:
             raise InputError(
                 f"X and S encode to over {MAX_WIDTH:,} columns, which is the limit. Use fewer with labels."
             )
-        if not trained and (unused := [name for e in (x, s) for name, at in e.slices.items() if at.start == at.stop]):
+        groupings = self._groupings()
+        grouped = {grouping.column for grouping in groupings}
+        unused = [name for e in (x, s) for name, at in e.slices.items() if at.start == at.stop and name not in grouped]
+        if unused and not trained:
             warnings.append(f"Not used, being constant, empty or made of rare labels only: {listing(unused)}.")
         return Study(
             roles=roles,
@@ -206,7 +209,7 @@ class _Survey:
             mean_weight=tally.weight.mean,
             clusters=len(tally.cluster_hashes) if roles.cluster else None,
             cluster_hashes=tally.cluster_hashes.tobytes(),
-            groupings=self._groupings(),
+            groupings=groupings,
             content=_digest(self.content % 2**64),
             fingerprint=_digest((self.everything % 2**64, arms, chances, self.x.kinds, self.s.kinds, *_extras(x, s))),
             warnings=warnings,

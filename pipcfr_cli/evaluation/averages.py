@@ -98,7 +98,7 @@ class Average:
         return self._by_overlap.total("weight", 1) / self._by_overlap.total("weight")
 
     def lift(self, added: float, effect: float) -> Interval | None:
-        control = self._by_overlap.mean("control")
+        control = self._by_overlap.mean("control", doubts=Doubts(added))
         if control is None or control.low <= 0:
             return None
         doubts = Doubts(added / control.estimate**2, self._borrowed() / control.estimate**2)

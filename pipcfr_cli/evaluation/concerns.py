@@ -77,6 +77,8 @@ def about_targeting(summary: Evaluation) -> list[str]:
     return [
         f"Training's verdict on {comparison(summary, label)} was {arm.verdict}: the model is not shown to rank rows, "
         "so its choice among them may be no better than chance."
+        if arm.ate
+        else f"The training table could not show the effect of {comparison(summary, label)}, so these are guesses."
         for label, arm in summary.arms.items()
         if arm.verdict != "varies"
     ]
@@ -127,5 +129,5 @@ def about_gaps(
     if ate and misfit > MISFIT_SHARE * (ate.high - ate.low) / 2:
         yield (
             f"{pair}: X drives the treatment and the outcome in ways that this many rows show only roughly. "
-            "The intervals are wider for the confounding that may be left."
+            "The intervals are wider for the bias that may be left."
         )

@@ -27,6 +27,7 @@ from pipcfr_cli.nuisance import Nuisance
 from pipcfr_cli.policy import Policy
 from pipcfr_cli.rows import Store
 from pipcfr_cli.settings import FOLDS
+from pipcfr_cli.surfaces.factors import FEW_CLUSTERS
 
 UNANSWERABLE = 0.9  # the share of rows, extrapolated to, from which no effect is given
 SAMPLE_ROWS = 50_000
@@ -70,6 +71,8 @@ def judge(
         move = best[place] * scale - ate.estimate if ate and best else 0.0
         level.mean = level.mean.moved(move) if level.mean and ate else None
         arms.append(_arm(average, variation, sample, ate and ate.moved(move), added[place], extrapolated[place]))
+    if not any(arm.ate for arm in arms):
+        levels[0].mean = None
     result = Evaluation(
         rows=study.rows,
         arms=dict(zip(study.arms[1:], arms, strict=True)),
@@ -87,7 +90,9 @@ def judge(
 
     if gaps.confounded >= 0:
         result.warnings.append(concerns.about_assigned_groups(study.groupings[gaps.confounded].column))
-    deciding = [name for name in sample.giving_away_treatment() if name != study.roles.cluster]
+    # Any column of a few clusters tells their arms apart.
+    deciding = [] if study.clusters and study.clusters < FEW_CLUSTERS else sample.giving_away_treatment()
+    deciding = [name for name in deciding if name != study.roles.cluster]
     result.warnings += concerns.about_giveaways(deciding * (gaps.confounded < 0), sample.giving_away_outcome())
     result.warnings += concerns.about_outlier(result.outcome, sample.dominant_outcome())
     result.warnings += concerns.about_small_arms(result.levels)

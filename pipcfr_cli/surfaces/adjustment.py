@@ -25,15 +25,15 @@ class Adjustment:
     confounded: int  # the grouping that decides the treatment, though it is not the cluster; or -1
 
     def chances(self, batch: Batch) -> Tensor:
-        """[arms - 1, rows] what the known chances, or else the levels, add to the estimated ones."""
-        estimated, known = batch.inputs.blocks[CHANCES], batch.rows.propensity
-        return known.T[1:] - estimated if known.shape[1] else self.treatment(batch.rows.groups, len(estimated)).T
+        """[arms - 1, rows] what the levels add to the chances."""
+        return self.treatment(batch.rows.groups, len(self.correction)).T
 
     def __call__(self, pilot: Pilot, batch: Batch) -> Tensor:
-        """[arms + 1, rows]: `chances`, the level of the outcome, and the log of its variance."""
+        """[arms + 1, rows]: what known chances and levels add to the estimated chances; Y's level; its log variance."""
         level = self.outcome.without_own(outcome_residuals(pilot, batch, self.correction)).T
+        added = usual_chances(batch) + self.chances(batch) - batch.inputs.blocks[CHANCES]
         features = torch.cat(noise_features(pilot, batch, batch.rows.arm))
-        return torch.cat([self.chances(batch), level, self.noise(features, batch.rows.fold)[None]])
+        return torch.cat([added, level, self.noise(features, batch.rows.fold)[None]])
 
 
 def noise_features(pilot: Pilot, batch: Batch, arm: Tensor) -> list[Tensor]:
@@ -43,10 +43,16 @@ def noise_features(pilot: Pilot, batch: Batch, arm: Tensor) -> list[Tensor]:
     return [arms, prognosis, (0.5 - arms[0]) * prognosis[1:3], pilot.outcome.leading(batch.inputs)]
 
 
+def usual_chances(batch: Batch) -> Tensor:
+    """[arms - 1, rows] known, or else estimated."""
+    return batch.rows.propensity.T[1:] if batch.rows.propensity.shape[1] else batch.inputs.blocks[CHANCES]
+
+
 def treatment_residuals(batch: Batch) -> Residuals:
-    rows, estimated = batch.rows, batch.inputs.blocks[CHANCES]
+    """Only rows with an outcome count: groups that lose more of one arm confound even a trial."""
+    rows, estimated = batch.rows, usual_chances(batch)
     given = indicators(rows.arm, len(estimated) + 1)[1:].T
-    return Residuals(rows.groups, given - estimated.T, rows.weight)
+    return Residuals(rows.groups, given - estimated.T, rows.weight * rows.observed)
 
 
 def outcome_residuals(pilot: Pilot, batch: Batch, correction: Tensor) -> Residuals:
@@ -62,7 +68,7 @@ def on_cpu(rows: Residuals) -> Residuals:
 def fit_adjustment(stream: Stream, sample: Batch, pilot: Pilot) -> Adjustment:
     store, rows, arms = stream.store, sample.rows, len(pilot.arm_levels)
 
-    def levels(residuals: Callable[[Batch], Residuals], groupings: list[int], fixed: bool) -> Levels:
+    def levels(residuals: Callable[[Batch], Residuals], groupings: list[int], outcome: Tensor | None = None) -> Levels:
         kept: list[Residuals] = []
 
         def everything() -> Iterable[Residuals]:
@@ -70,7 +76,7 @@ def fit_adjustment(stream: Stream, sample: Batch, pilot: Pilot) -> Adjustment:
                 kept.extend(on_cpu(residuals(batch)) for batch in stream.everything())
             return kept or (on_cpu(residuals(batch)) for batch in stream.everything())
 
-        return fit_levels(on_cpu(residuals(sample)), everything, groupings, fixed, store.team)
+        return fit_levels(on_cpu(residuals(sample)), everything, groupings, store.team, outcome)
 
     given = indicators(rows.arm, arms).T.cpu()
     groupings = list(range(rows.groups.shape[1]))
@@ -78,14 +84,14 @@ def fit_adjustment(stream: Stream, sample: Batch, pilot: Pilot) -> Adjustment:
     # In a cluster trial the arms differ only between clusters, which the intervals allow for and levels would absorb.
     cluster_trial = store.clustered and 0 in assigned
     groupings = [] if cluster_trial else [k for k in groupings if k not in assigned]
-    treatment = levels(treatment_residuals, [] if rows.propensity.shape[1] else groupings, fixed=True)
-
     correction = torch.zeros(arms - 1, device=rows.y.device)
+    moved, left = on_cpu(treatment_residuals(sample)), on_cpu(outcome_residuals(pilot, sample, correction))
+    balanced = rows.propensity.shape[1] and not store.missing_outcomes
+    treatment = levels(treatment_residuals, [] if balanced else groupings, left.values[:, 0])
     if treatment.parts:
-        moved, left = on_cpu(treatment_residuals(sample)), on_cpu(outcome_residuals(pilot, sample, correction))
         within = ((moved.values - treatment(moved.groups, arms - 1)) * left.weight[:, None]).T
         correction = (torch.linalg.pinv(within @ moved.values) @ within @ left.values)[:, 0].to(correction)
-    outcome = levels(lambda batch: outcome_residuals(pilot, batch, correction), groupings, fixed=False)
+    outcome = levels(lambda batch: outcome_residuals(pilot, batch, correction), groupings)
 
     residual = pilot.raw_residual(rows, sample.inputs.blocks[PILOT][0])
     noise = fit_noise(noise_features(pilot, sample, rows.arm), residual, rows.weight * rows.observed, rows.fold)

@@ -52,7 +52,8 @@ class Blend:
         means, variance = self.with_variance(inputs)
         effects = means[1:] - means[:1]
         cancelled = (apart - effects.square().mean()).clamp_min(0)
-        return (variance.mean() + MISFIT * cancelled + SHAPE * effects.var(1, correction=0).mean()).clamp_min(1e-12)
+        unseen = (SHAPE * effects.var(1, correction=0).mean()).minimum(2 * variance.mean())
+        return (variance.mean() + MISFIT * cancelled + unseen).clamp_min(1e-12)
 
 
 def weigh(ground: Ground, outcome: Task, old: Blend, new: Blend, head_start: float = 0) -> float:

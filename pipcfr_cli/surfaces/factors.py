@@ -16,6 +16,7 @@ from pipcfr_cli.training.stages import stage
 MOST_FACTORS = 48
 EXACT_WIDTH = 400  # wider matrices are taken apart by power iteration
 FEW_COLUMNS = 48  # up to here networks see every column
+FEW_CLUSTERS = 50  # with fewer, a shape of a cluster's own column could learn its arm and outcome by heart
 OWN_SHARE = 0.85  # a column with less of its variance to itself reaches networks through the factors alone
 
 
@@ -39,8 +40,9 @@ class Factors:
     axes: Tensor  # [factors, x + logs]
     centre: Tensor  # [factors, 1]
     own_share: Tensor  # [x + logs] of each column's variance, what the factors leave
-    logs: Logs | None = None  # this and the next are None in a model of format 1
+    logs: Logs | None = None  # this and the rest are None in a model of format 1
     usable: Tensor | None = None  # [x + logs] not if it has a logarithm, never varies, or names a cluster
+    coarse: Tensor | None = None  # columns that vary only between a few clusters: the pilot gives each a line, no more
 
     def __call__(self, x: Tensor) -> Tensor:
         logs = self.logs(x) if self.logs else x[:0]
@@ -82,16 +84,20 @@ def find_factors(job: Job) -> Factors:
         logs = find_logs(rows.x.T)
         x = torch.cat([rows.x.T, logs(rows.x.T)])
         usable = (x.amin(1) < x.amax(1)).index_fill(0, logs.columns, False)
-        if (
-            job.store.clustered
-        ):  # the indicator of one cluster could only learn that cluster's arm and outcomes by heart
+        coarse = torch.zeros_like(usable)
+        if job.store.clustered:  # one cluster's indicator could only learn its arm and outcomes by heart
             usable &= (sum_by(rows.cluster, (x.T != 0).float(), CLUSTERS) > 0).sum(0) > 1
+            sizes = rows.cluster.bincount(minlength=CLUSTERS)
+            if (sizes > 0).sum() < FEW_CLUSTERS:
+                means = sum_by(rows.cluster, x.T.contiguous(), CLUSTERS) / sizes.clamp_min(1)[:, None]
+                coarse = usable & ((x.T - means[rows.cluster]).abs().amax(0) < 1e-2)
+                usable &= ~coarse
         mean = x.mean(1, keepdim=True)
         scale = torch.where(usable, spread(x)[:, 0].clamp_min(LEAST_SPREAD), torch.inf)
         variances, axes = principal_axes(x.sub_(mean).div_(scale[:, None]), MOST_FACTORS)
         real = variances > max(2, 1.3 * (1 + (int(usable.sum()) / x.shape[1]) ** 0.5) ** 2)
         variances, axes = variances[real], axes[real]
         blends = axes / scale / variances[:, None].sqrt()
-        return Factors(blends, blends @ mean, 1 - variances @ axes.square(), logs, usable)
+        return Factors(blends, blends @ mean, 1 - variances @ axes.square(), logs, usable, coarse.nonzero().flatten())
 
     return stage(job, "Summarising X", Factors, compute)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pipcfr_cli.rows import Rows
 from pipcfr_cli.surfaces.ground import inputs_of
 from pipcfr_cli.surfaces.inputs import AVERAGED_ROWS, Batch, each_fold, jackknife_variance, pick
+from pipcfr_cli.surfaces.levels import effect_variance
 from pipcfr_cli.surfaces.logs import standardised
 from pipcfr_cli.surfaces.missing import Completed
 from pipcfr_cli.surfaces.overlap import least_chance, unanswered
@@ -16,6 +18,9 @@ from pipcfr_cli.surfaces.weights import Weights
 
 # How far the effect may differ among rows that the table cannot speak for, as standard deviations.
 OF_THE_EFFECT, OF_THE_NOISE = 0.75, 0.1
+ALIGNED = 0.5  # the standard deviation of the correlation between a group's effect and its weight
+UNSEEN_BETWEEN = 0.3  # of the effect: how much it may differ between groups too small to show it
+POOLED_LABELS = 1.25  # the spread is measured over all groups, but lies in those with no indicator of their own
 UNLEARNED = 2.0  # the jackknife misses what no fold learns; this factor for it was set by simulation
 
 
@@ -26,7 +31,8 @@ class Gaps:
     no_overlap: Tensor  # the share of rows of a kind that never gets the arm, or never the control
     no_outcome: Tensor  # the further share of a kind whose outcome is never seen
     spread: Tensor  # the standard deviation of the effect among those
-    misfit: Tensor  # a standard deviation, for confounding that the models did not learn
+    misfit: Tensor  # a standard deviation, for confounding and groups' own effects that the models did not learn
+    between_groups: Tensor  # the standard deviation of the groups' own effects, which the model does not hold
     floors: Tensor  # [arms] the chances below which overlap is lacking
     confounded: int = -1  # a grouping that decides the treatment, and so leaves no overlap at all
     adjusted: tuple[int, ...] = ()  # the groupings within which arms are compared
@@ -42,8 +48,9 @@ class Gaps:
 
     @property
     def of_every_row(self) -> Tensor:
-        """The part of the allowance that a saved model cannot tell the rows of."""
-        return self.spread if self.confounded >= 0 else (self.no_outcome * self.spread).hypot(self.misfit)
+        """What they add to every row's effect, since a saved model cannot tell which rows they concern."""
+        unanswerable = self.spread if self.confounded >= 0 else self.no_outcome * self.spread
+        return unanswerable.hypot(self.misfit).hypot(POOLED_LABELS * self.between_groups)
 
 
 def find_gaps(weights: Weights, y: Completed, plain: Surface, sample: Batch, outcomes: Tensor) -> Gaps:
@@ -58,12 +65,24 @@ def find_gaps(weights: Weights, y: Completed, plain: Surface, sample: Batch, out
     no_overlap, either = (unanswered(support) @ share for support in (overlap, overlap * arrived))
 
     effects, weight = outcomes[1:] - outcomes[:1], share * rows.observed
-    noise = (rows.y - pick(outcomes, rows.arm)).abs() @ weight / weight.sum().clamp_min(1e-12)
+    residual = rows.y - pick(outcomes, rows.arm)
+    noise = residual.abs() @ weight / weight.sum().clamp_min(1e-12)
     mean = effects @ share
     spread = ((effects - mean[:, None]).abs() @ share).hypot(OF_THE_EFFECT * mean).hypot(OF_THE_NOISE * noise)
     bias = torch.zeros_like(spread) if known else misfit(weights, plain, sample)
+    between = between_groups(rows[rows.observed], residual[rows.observed], len(outcomes))
+    if adjustment.treatment.parts:  # comparing within groups counts those with both arms for more
+        chances = ground.chances(sample)[1].clamp(0, 1)
+        say = chances[1:] * chances[:1]
+        unevenness = say.std(1) / say.mean(1).clamp_min(1e-6)
+        bias = bias.hypot(ALIGNED * unevenness * between.hypot(UNSEEN_BETWEEN * mean))
     adjusted = tuple(part.grouping for part in adjustment.treatment.parts)
-    return Gaps(no_overlap, either - no_overlap, spread, bias, floors, adjustment.confounded, adjusted)
+    return Gaps(no_overlap, either - no_overlap, spread, bias, between, floors, adjustment.confounded, adjusted)
+
+
+def between_groups(rows: Rows, residual: Tensor, arms: int) -> Tensor:
+    variances = [effect_variance(groups, rows.arm, residual, arms) for groups in rows.groups.T if len(rows)]
+    return torch.stack([residual.new_zeros(arms - 1), *variances]).amax(0).sqrt()
 
 
 def misfit(weights: Weights, plain: Surface, sample: Batch) -> Tensor:

@@ -83,9 +83,8 @@ class Ground:
 
     def chances(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """[arms, rows] the chance of each arm, known or held out; and that with the levels of the row's groups."""
-        if (known := batch.rows.propensity.T).numel():
-            return known, known
-        chances, added = self.propensity.chances(batch.held_out), batch.inputs.blocks[ADJUSTMENT][:-2]
+        known, added = batch.rows.propensity.T, self.adjustment.chances(batch)
+        chances = known if len(known) else self.propensity.chances(batch.held_out)
         return chances, chances + torch.cat([-added.sum(0, keepdim=True), added])
 
     def plus(self, signal: Signal) -> "Ground":

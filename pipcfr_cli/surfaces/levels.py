@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pipcfr_cli.rows import Team
+from pipcfr_cli.surfaces.inputs import sum_by
 
 EVIDENT = 3.0  # standard errors by which rows of one group must be more alike than chance makes them
 CELLS_A_GROUP = 256  # groups are found in a table by their hashes; this keeps them from sharing a cell
@@ -77,11 +78,40 @@ def likeness(groups: Tensor, values: Tensor, weight: Tensor) -> Likeness:
     return Likeness(int(index.max()) + 1, evidence, pairs(pulls) / max(pairs(weight) * variance, 1e-12))
 
 
+def foretelling(groups: Tensor, first: Tensor, second: Tensor) -> float:
+    """By how many standard errors one row's `first` goes with the `second` of the other rows of its group."""
+    index = groups.unique(return_inverse=True)[1]
+    both = torch.stack([first, second, first * second], 1).double()
+    sums = sum_by(index, both, len(index))
+    products = sums[:, 0] * sums[:, 1] - sums[:, 2]
+    return float(products.sum().abs() / products.norm().clamp_min(1e-12))
+
+
+def effect_variance(groups: Tensor, arm: Tensor, residual: Tensor, arms: int) -> Tensor:
+    """[arms - 1] how much the groups' own effects vary, beyond what their noise gives; 0 unless that is evident."""
+    index = groups.unique(return_inverse=True)[1]
+    powers = torch.stack([torch.ones_like(residual), residual, residual.square()], 1).double()
+    cells = sum_by(index * arms + arm, powers, (int(index.max()) + 1) * arms)
+    count, total, squares = cells.view(-1, arms, 3).unbind(2)
+    mean, inverse = total / count.clamp_min(1), 1 / count.clamp_min(1)
+    noise = (squares - total * mean) * inverse / (count - 1).clamp_min(1)
+    weight = ((count[:, 1:] > 1) & (count[:, :1] > 1)) / (inverse[:, 1:] + inverse[:, :1])
+    excess = weight * ((mean[:, 1:] - mean[:, :1]).square() - noise[:, 1:] - noise[:, :1])
+    return torch.where(excess.sum(0) > EVIDENT * excess.norm(dim=0), excess.sum(0) / weight.sum(0), 0).float()
+
+
 def fit_levels(
-    sample: Residuals, everything: Callable[[], Iterable[Residuals]], groupings: list[int], fixed: bool, team: Team
+    sample: Residuals,
+    everything: Callable[[], Iterable[Residuals]],
+    groupings: list[int],
+    team: Team,
+    outcome: Tensor | None = None,
 ) -> Levels:
-    """Levels for those of the `groupings` that matter in the sample. They are pooled as in a mixed model; or,
-    if `fixed`, ever less as the evidence for them grows, towards fixed effects."""
+    """Levels for those of the `groupings` that matter in the sample, pooled as in a mixed model.
+
+    Levels of the treatment come with the sample's residuals of the `outcome`. They also matter where the other rows'
+    outcomes foretell a row's treatment, and they are pooled ever less as the evidence grows, towards fixed effects.
+    """
     parts: list[Level] = []
     targets = sample.values.shape[1]
 
@@ -97,13 +127,18 @@ def fit_levels(
     while groupings:
         left = sample.values - Levels(tuple(parts))(sample.groups, targets)
         found = {grouping: likeness(sample.groups[:, grouping], left, sample.weight) for grouping in groupings}
+        if outcome is not None:
+            for grouping, alike in found.items():
+                tied = foretelling(sample.groups[:, grouping], left.sum(1) * sample.weight, outcome * sample.weight)
+                if tied > max(alike.evidence, EVIDENT):
+                    found[grouping] = alike._replace(evidence=tied, share=0.5)
         best = max(found, key=lambda grouping: found[grouping].evidence)
-        if found[best].evidence < EVIDENT:
+        groups, evidence, share = found[best]
+        if evidence < EVIDENT:
             break
-        groupings = [grouping for grouping in groupings if grouping != best]
-        share = min(max(found[best].share, 1e-4), 0.99)
-        cells = min(CELLS_A_GROUP * found[best].groups, MOST_CELLS // (targets + 1)) | 1
-        parts.append(fitted(best, cells, (1 - share) / share / (found[best].evidence ** 2 if fixed else 1), parts))
+        groupings, share = [grouping for grouping in groupings if grouping != best], min(max(share, 1e-4), 0.99)
+        cells = min(CELLS_A_GROUP * groups, MOST_CELLS // (targets + 1)) | 1
+        parts.append(fitted(best, cells, (1 - share) / share / (1 if outcome is None else evidence**2), parts))
     for _ in range(SWEEPS if len(parts) > 1 else 0):
         for place, part in enumerate(parts):
             parts[place] = fitted(part.grouping, len(part.weights), part.pooling, parts[:place] + parts[place + 1 :])

@@ -17,4 +17,4 @@ def least_chance(share: Share, rows: int) -> Share:
 
 def unanswered(support: Tensor) -> Tensor:
     """[arms - 1, rows] how far each effect is extrapolated, from 0 to 1. `support` is each chance over its floor."""
-    return 1 - support[1:].minimum(support[:1]).clamp_max(1)
+    return 1 - support[1:].minimum(support[:1]).clamp_max(1).square()

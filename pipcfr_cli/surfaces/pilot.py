@@ -93,12 +93,13 @@ def fit_pilot(sample: Batch, factors: Factors, arms: int, clustered: bool) -> Pi
 def choose_lines(inputs: Inputs, factors: Factors, targets: Tensor) -> tuple[Lines, Lines]:
     """The inputs that get a line, and those that get waves too. A wide table's factors speak for what is left out."""
     columns = factors.columns
-    lines = Lines.of(inputs, columns if len(columns) <= MOST_LINES else [*columns[:MOST_LINES], *factors.places])
+    coarse = [] if factors.coarse is None else factors.coarse.tolist()
+    lines = Lines.of(inputs, [*columns[:MOST_LINES], *coarse, *(factors.places if len(columns) > MOST_LINES else ())])
     if len(columns) <= MOST_LEADING:
-        return lines, lines
+        return lines, Lines.of(inputs, columns)
     values, targets = lines(inputs), standardised(targets)
     shapes = (standardised(shape) @ targets.T for shape in (values, values.abs()))
     chi_square = torch.cat(list(shapes), 1).square().amax(1) / values.shape[1]
     top = chi_square.topk(MOST_LEADING - len(few := factors.places[: MOST_LEADING // 4]))
     related = lines.columns[top.indices[top.values > RELATED].cpu()].tolist()
-    return lines, Lines.of(inputs, {*related, *few})
+    return lines, Lines.of(inputs, {*related, *few} - {*coarse})

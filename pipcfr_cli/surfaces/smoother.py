@@ -6,11 +6,12 @@ It picks no terms, so it holds the faint, spread-out and local patterns that a s
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from pipcfr_cli.surfaces.inputs import Batch, Inputs
+from pipcfr_cli.surfaces.inputs import Batch, Inputs, pick
 from pipcfr_cli.surfaces.logs import ranks, spread
 from pipcfr_cli.surfaces.ridge import Ridge, fit_ridge
 
@@ -20,7 +21,7 @@ SCREENED_ROWS = 10_000
 BENDS = 4.5  # standard errors; the best of a thousand pairs seldom does better by chance
 MOST_CURVES, MOST_PAIRS = 8, 2
 FREQUENCIES = (1.5, 4.0)  # in radians a standard deviation; each is a group with a prior of its own
-CURVE_WAVES, PAIR_WAVES, JOINT_WAVES = 6, 128, 96
+CURVE_WAVES, PAIR_WAVES, JOINT_WAVES = 6, 112, 80
 ROWS_A_WAVE = 20
 NEGLIGIBLE = 1e-3  # of the fit's variance
 
@@ -70,16 +71,30 @@ class Smoother:
 
     def __call__(self, inputs: Inputs) -> Tensor:
         """[targets, rows]; held out if the inputs say so."""
-        return self.ridge(self._features(inputs), inputs.fold)
+        fits, width = slice(1) if inputs.fold is None else slice(1, None), len(self.lines.columns)
+        slopes, values = (part[fits] for part in self._straight)
+        for block in inputs.blocks:
+            if slopes.shape[2]:
+                values = values + slopes[..., : len(block)] @ block[: slopes.shape[2]]
+                slopes = slopes[..., len(block) :]
+        if len(self.waves.phases):
+            values = values + self.ridge.coefficients[fits, :, width:] @ self.waves(self.leading(inputs))
+        values = values.expand(-1, -1, inputs.blocks[0].shape[1])
+        return values[0] if inputs.fold is None else pick(values, inputs.fold)
+
+    @cached_property
+    def _straight(self) -> tuple[Tensor, Tensor]:
+        """The slopes and intercepts of the lines on the inputs as they stand, which spares a copy of a wide block."""
+        columns = self.lines.columns
+        slopes = self.ridge.coefficients[..., : len(columns)] / self.lines.spread.T
+        spread_out = slopes.new_zeros(*slopes.shape[:2], int(columns.max()) + 1 if len(columns) else 0)
+        spread_out.index_copy_(2, columns.to(slopes.device), slopes)
+        return spread_out, self.ridge.intercepts - slopes @ self.lines.mean
 
     def undersmoothed(self, inputs: Inputs, targets: Tensor, weight: Tensor, trust: float) -> "Smoother":
         """One fit of other targets, under a prior `trust` times as wide."""
-        variances = trust * self.ridge.variances
-        return replace(self, ridge=fit_ridge([self._features(inputs)], targets, weight, None, variances=variances))
-
-    def _features(self, inputs: Inputs) -> Tensor:
-        lines = self.lines(inputs)
-        return torch.cat([lines, self.waves(self.leading(inputs))]) if len(self.waves.phases) else lines
+        features, variances = [self.lines(inputs), self.waves(self.leading(inputs))], trust * self.ridge.variances
+        return replace(self, ridge=fit_ridge(features, targets, weight, None, variances=variances))
 
 
 def fit_smoother(
@@ -87,9 +102,10 @@ def fit_smoother(
 ) -> tuple[Smoother, Tensor]:
     """The smoother where the `free` features, which are not shrunk, are 0; and its held-out residuals."""
     straight, inputs, fold = lines(sample.inputs), leading(sample.inputs), sample.rows.fold
-    first = fit_ridge([free, straight], targets, weight, None, design_effect)
-    residual = (targets - first(torch.cat([free, straight]))) * weight
-    scales = bending(inputs[:, :SCREENED_ROWS], residual[:, :SCREENED_ROWS], design_effect)
+    head = slice(SCREENED_ROWS)
+    first = fit_ridge([free[:, head], straight[:, head]], targets[:, head], weight[head], None, design_effect)
+    residual = (targets[:, head] - first(torch.cat([free[:, head], straight[:, head]]))) * weight[head]
+    scales = bending(inputs[:, head], residual, design_effect)
     sizes = [min(len(group), int((weight > 0).sum()) // ROWS_A_WAVE) for group in scales]
     waves = Waves.drawn(torch.cat([group[:size] for group, size in zip(scales, sizes, strict=True)]))
     groups = [free, straight, *waves(inputs).split(sizes)]

@@ -25,7 +25,9 @@ class Weights:
     gain: Tensor  # [arms, 1] makes each arm's weights add up, whatever floors and levels took from them
 
     def divisors(self, batch: Batch, chances: Tensor) -> Tensor:
-        """Of the chances [arms, rows]."""
+        """Of the chances [arms, rows]. Weights balance the groups only if a group's rows share their divisors."""
+        if self.ground.adjustment.treatment.parts:
+            return self.ground.propensity.shares[:, None].expand_as(chances)
         return chances if batch.rows.propensity.numel() else chances.maximum(self.least)
 
     def __call__(self, batch: Batch) -> tuple[Tensor, Tensor]:
