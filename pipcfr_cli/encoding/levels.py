@@ -38,10 +38,10 @@ class Grouping(NamedTuple):
 
 
 def find_groupings(
-    labels: Mapping[str, int], samples: Mapping[str, np.ndarray], kinds: Mapping[str, Kind]
+    labels: Mapping[str, int], rows: int, samples: Mapping[str, np.ndarray], kinds: Mapping[str, Kind]
 ) -> list[Grouping]:
-    """From each label column's number of labels, and a sample of each other column. The likeliest come first."""
-    found = {Grouping(name, "label"): count for name, count in labels.items()}
+    """The likeliest first, from each label column's number of labels in all `rows` and a sample of each other."""
+    found = {Grouping(name, "label"): count for name, count in labels.items() if count * ROWS_A_GROUP <= rows}
     for name, sample in samples.items():
         sample = sample[np.isfinite(sample)]
         if kinds[name] == "date":

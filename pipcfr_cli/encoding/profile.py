@@ -100,7 +100,7 @@ class Profile:
     def groupings(self) -> list[Grouping]:
         labels = {name: len(spellings) for name, spellings in self.spellings.items()}
         samples = dict(zip(self._numbers, self._sample[:, : len(self._tickets)], strict=True))
-        return find_groupings(labels, samples, self.kinds)
+        return find_groupings(labels, self._rows, samples, self.kinds)
 
     def encoder(self, with_calendar: bool = False) -> Encoder:
         fitted: dict[str, NumberColumn | LabelColumn] = {c.name: c for c in self._number_columns(with_calendar)}

@@ -1,5 +1,7 @@
 """Evaluate a model's predictions: a fixed sample sets the bins and describes the rows, then one pass sums them all."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pipcfr_cli.encoding import Study
@@ -23,7 +25,7 @@ from pipcfr_cli.evaluation.sample import Sample
 from pipcfr_cli.evaluation.scored import Predict, Scorer, as_array
 from pipcfr_cli.evaluation.variation import Variation
 from pipcfr_cli.methods.base import Fit
-from pipcfr_cli.nuisance import Nuisance
+from pipcfr_cli.nuisance import Gaps, Nuisance
 from pipcfr_cli.policy import Policy
 from pipcfr_cli.rows import Store
 from pipcfr_cli.settings import FOLDS
@@ -88,22 +90,25 @@ def judge(
     if matched:
         record_matched(list(result.arms.values()), store, scorer, matched)
 
+    result.warnings += _concerns(result, study, sample, means, gaps)
+    return result
+
+
+def _concerns(result: Evaluation, study: Study, sample: Sample, means: list[Mean], gaps: Gaps) -> Iterator[str]:
     if gaps.confounded >= 0:
-        result.warnings.append(concerns.about_assigned_groups(study.groupings[gaps.confounded].column))
+        yield concerns.about_assigned_groups(study.groupings[gaps.confounded].column)
     # Any column of a few clusters tells their arms apart.
     deciding = [] if study.clusters and study.clusters < FEW_CLUSTERS else sample.giving_away_treatment()
     deciding = [name for name in deciding if name != study.roles.cluster]
-    result.warnings += concerns.about_giveaways(deciding * (gaps.confounded < 0), sample.giving_away_outcome())
-    result.warnings += concerns.about_outlier(result.outcome, sample.dominant_outcome())
-    result.warnings += concerns.about_small_arms(result.levels)
+    yield from concerns.about_giveaways(deciding * (gaps.confounded < 0), sample.giving_away_outcome())
+    yield from concerns.about_outlier(result.outcome, sample.dominant_outcome())
+    yield from concerns.about_small_arms(result.levels)
     for place, ((label, arm), mean) in enumerate(zip(result.arms.items(), means[1:], strict=True)):
         if study.roles.propensity is not None:
-            result.warnings += concerns.about_known_chances(label, mean.surplus())
-        result.warnings += concerns.about_arm(result, label, arm)
-        result.warnings += concerns.about_gaps(
-            result, label, float(gaps.no_outcome[place]), sample.where_outcomes_lack, float(gaps.misfit[place]) * scale
-        )
-    return result
+            yield from concerns.about_known_chances(label, mean.surplus())
+        yield from concerns.about_arm(result, label, arm)
+        no_outcome, misfit = float(gaps.no_outcome[place]), float(gaps.misfit[place]) * study.outcome.scale
+        yield from concerns.about_gaps(result, label, no_outcome, sample.where_outcomes_lack, misfit)
 
 
 def _sum_rows(

@@ -47,23 +47,12 @@ class Distillation:
         self._features, treatments = self._candidates(head, means), len(means) - 1
         self._evidence, self._smooth = Evidence(sandwich=True), slice(treatments + 1, None)
 
-        # Each coefficient multiplies one function of the features for each arm. The last let the arms' levels differ.
-        self._terms = terms = means.new_zeros(
-            1 + FOLDS, PATTERNS + len(patterns) + treatments, treatments, len(self._features)
-        )
-        for place in (LEVEL, SLOPE, HUMP):
-            terms[:, place, :, self._smooth.start + place] = 1
-        terms[:, SPARSE, :, :treatments] = (identity := torch.eye(treatments, device=means.device))
-        terms[:, MULTIPLYING, :, treatments] = 1
-        for place, pattern in enumerate(patterns, PATTERNS):
-            terms[:, place, :, self._smooth] = pattern.coefficients
-        terms[:, -treatments:, :, self._smooth.start] = identity - 1 / treatments
+        self._terms = rival_terms(patterns, treatments, self._features)
 
     def add(self, batch: Batch, y: Tensor, weight: Tensor, log_variance: Tensor) -> None:
         rows, means = batch.rows, self._blend.means(batch.held_out)
-        data = contrast(
-            rows, y, weight, self._nuisance.held_in_range(means), self._ground.chances(batch)[1], log_variance
-        )
+        chances = self._ground.chances(batch)[1]
+        data = contrast(rows, y, weight, self._nuisance.held_in_range(means), chances, log_variance)
         features = self._candidates(batch.held_out, means)
         rivals = pick(self._terms[1:, : -len(data.contrasts)] @ features[None, None], rows.fold)
         design = torch.cat([(rivals * data.contrasts).sum(1), data.contrasts - data.contrasts.mean(0)])
@@ -92,10 +81,8 @@ class Distillation:
         reliance, gaps = min(float(squares[SPARSE]), 1.0), self._nuisance.gaps
         rest += FAINT_TERMS * error**2 + (1 - reliance) * (PATTERN_MISFIT * level) ** 2 + gaps.of_every_row.square()
         coefficients = torch.einsum("kp,kpaf->kaf", coefficients, terms)
-        multiplies = float(found.weights[0])
-        rising = (1 - multiplies) * terms[0, LEVEL, 0] + multiplies * terms[0, MULTIPLYING, 0] / values[
-            MULTIPLYING
-        ].mean().clamp_min(1e-9)
+        in_proportion = terms[0, MULTIPLYING, 0] / values[MULTIPLYING].mean().clamp_min(1e-9)
+        rising = terms[0, LEVEL, 0].lerp(in_proportion, float(found.weights[0]))  # the first account multiplies
         effects = Effects(self._candidates, coefficients, axes, rising, reliance, gaps.floors, gaps.spread)
         student = Student(ground.propensity, ground.signals, self._blend, rest, effects)
         return replace(student, doubt=rest + reliance * FOLD_SPREAD * self._jackknife(student))
@@ -114,15 +101,14 @@ class Distillation:
             return Prior(chance, spread, mean)
 
         as_blend, bend = AS_BLEND * clarity**CLARITY_POWER, dict.fromkeys((LEVEL, SLOPE, HUMP), SLIGHT)
+        some_of_each = {SPARSE: FAIR / float(units[SPARSE])} | dict.fromkeys(patterns, FAIR)
         return [
             prior(MULTIPLIES, {MULTIPLYING: WIDE}),
             prior(NO_EFFECT, {}),
             prior(ONE_EFFECT, {LEVEL: WIDE}),
             prior(FOLLOWS_PROGNOSIS, {LEVEL: WIDE, SLOPE: FAIR, HUMP: FAIR}),
             prior(as_blend, {LEVEL: WIDE}, blend=1),
-            prior(
-                AS_ALL, {LEVEL: WIDE, SPARSE: FAIR / float(units[SPARSE])} | dict.fromkeys(patterns, FAIR), blend=0.5
-            ),
+            prior(AS_ALL, {LEVEL: WIDE} | some_of_each, blend=0.5),
             *(prior(as_blend * HALF_BLEND / len(patterns), {place: WIDE}, blend=0.5) for place in patterns),
             *(prior(AS_PATTERN / len(patterns), {place: WIDE}) for place in patterns),
             *(prior(AS_BENT_PATTERN / len(patterns), {place: WIDE} | bend) for place in patterns),
@@ -133,6 +119,21 @@ class Distillation:
         x = self._ground.stream.head_inputs().blocks[0].T
         effects = torch.stack([self._blend.effects(student.inputs(x, fold)) for fold in each_fold(x)])
         return jackknife_variance(effects).mean(1)
+
+
+def rival_terms(patterns: Sequence[Pattern], treatments: int, features: Tensor) -> Tensor:
+    """[1 + FOLDS, coefficients, arms - 1, features]: what each coefficient multiplies in each arm's effect. The last
+    coefficients let the arms' levels differ."""
+    terms = features.new_zeros(1 + FOLDS, PATTERNS + len(patterns) + treatments, treatments, len(features))
+    identity, constant = torch.eye(treatments, device=features.device), treatments + 1
+    for place in (LEVEL, SLOPE, HUMP):
+        terms[:, place, :, constant + place] = 1
+    terms[:, SPARSE, :, :treatments] = identity
+    terms[:, MULTIPLYING, :, treatments] = 1
+    for place, pattern in enumerate(patterns, PATTERNS):
+        terms[:, place, :, constant:] = pattern.coefficients
+    terms[:, -treatments:, :, constant] = identity - 1 / treatments
+    return terms
 
 
 def leading_axes(covariance: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ from pipcfr_cli.methods.base import Contribution, Fit, Prediction, Response
 from pipcfr_cli.methods.centring import centred
 from pipcfr_cli.methods.distilling import Distillation
 from pipcfr_cli.nuisance import Nuisance, outcome_target, restored
+from pipcfr_cli.rows import Rows
 from pipcfr_cli.surfaces.blend import Blend, mix, weigh
 from pipcfr_cli.surfaces.ground import Ground
 from pipcfr_cli.surfaces.inputs import Batch, Inputs, pick
@@ -56,12 +57,10 @@ def load(state: State) -> Guarded:
 
 def fit(job: Job, nuisance: Nuisance) -> Fit:
     ground, plain, y = nuisance.ground, Blend.sum_of(nuisance.plain), nuisance.y
-    later = Later.over(ground) if job.store.shape.s else None
+    later, contribution = Later.over(ground) if job.store.shape.s else None, None
     found = stage(job, "Finding patterns", Smooth, lambda: find_patterns(nuisance, later))
-    noise, distillations = (
-        ArmNoise(ground.pilot, found.noise),
-        [Distillation(nuisance, ground, plain, found.patterns[:1])],
-    )
+    noise = ArmNoise(ground.pilot, found.noise)
+    distillations = [Distillation(nuisance, ground, plain, found.patterns[:1])]
     if later:
         ground, blend, contribution = learn_from_s(nuisance, later.axes)
         distillations.append(Distillation(nuisance, ground, blend, found.patterns))
@@ -74,15 +73,14 @@ def fit(job: Job, nuisance: Nuisance) -> Fit:
     students = [distillation.student() for distillation in distillations]
     student, averages = centred(students[-1], nuisance, ground.stream, noise)
     estimator = Guarded(student)
-    result = Fit(
-        estimator, lambda rows: estimator.predict(rows.x, rows.fold), ground.curves, averages=averages.tolist()
-    )
-    if later:
+    if contribution:
         without, with_s = (each.outcomes(ground.stream.head_inputs())[1].sqrt().mean() for each in students)
-        result.contribution = contribution.model_copy(
-            update={"narrowing": float(1 - with_s / without.clamp_min(1e-12))}
-        )
-    return result
+        contribution.narrowing = float(1 - with_s / without.clamp_min(1e-12))
+
+    def held_out(rows: Rows) -> Prediction:
+        return estimator.predict(rows.x, rows.fold)
+
+    return Fit(estimator, held_out, ground.curves, contribution, averages=averages.tolist())
 
 
 @dataclass(frozen=True)

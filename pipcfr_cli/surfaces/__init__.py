@@ -1,4 +1,5 @@
-"""Surfaces: sparse Bayesian regressions of one target on X and the arm, grown and solved from streamed sums.
+"""The default estimator's regressions: sparse surfaces, grown and solved from streamed sums, and dense smoothers.
 
-Start at `ground`, which runs them; `learn` fits one, and `surface` is the result. Tensors here have rows last.
+Start at `ground`, which lays their inputs and runs them. `learn` fits a surface and `smoother` a smoother; `student` is
+what is saved. Tensors here have rows last.
 """

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pipcfr_cli.surfaces.inputs import Batch, Stream, indicators
-from pipcfr_cli.surfaces.levels import Levels, Residuals, fit_levels, likeness
+from pipcfr_cli.surfaces.levels import EVIDENT, Levels, Residuals, fit_levels, likeness
 from pipcfr_cli.surfaces.noise import Noise, fit_noise
 from pipcfr_cli.surfaces.pilot import DEGREE, Pilot
 from pipcfr_cli.surfaces.propensity import CHANCES, PILOT
@@ -80,7 +80,8 @@ def fit_adjustment(stream: Stream, sample: Batch, pilot: Pilot) -> Adjustment:
 
     given = indicators(rows.arm, arms).T.cpu()
     groupings = list(range(rows.groups.shape[1]))
-    assigned = [k for k in groupings if likeness(rows.groups[:, k].cpu(), given, rows.weight.cpu()).share > ASSIGNED]
+    alike = [likeness(groups, given, rows.weight.cpu()) for groups in rows.groups.T.cpu()]
+    assigned = [k for k in groupings if alike[k].share > ASSIGNED and alike[k].evidence > EVIDENT]
     # In a cluster trial the arms differ only between clusters, which the intervals allow for and levels would absorb.
     cluster_trial = store.clustered and 0 in assigned
     groupings = [] if cluster_trial else [k for k in groupings if k not in assigned]

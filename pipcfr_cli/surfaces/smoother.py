@@ -19,9 +19,10 @@ LEAST_SPREAD = 0.3  # rare flags are not blown up
 HARMONICS = 8  # of each column's ranks, by which bends are screened
 SCREENED_ROWS = 10_000
 BENDS = 4.5  # standard errors; the best of a thousand pairs seldom does better by chance
-MOST_CURVES, MOST_PAIRS = 8, 2
-FREQUENCIES = (1.5, 4.0)  # in radians a standard deviation; each is a group with a prior of its own
-CURVE_WAVES, PAIR_WAVES, JOINT_WAVES = 6, 112, 80
+MOST_CURVES = 8
+FREQUENCIES = (2.0, 5.0)  # in radians a standard deviation; each is a group with a prior of its own
+CURVE_WAVES, JOINT_WAVES = 6, 80
+PAIR_WAVES = (160, 96)  # for the pair that bends most, and the next
 ROWS_A_WAVE = 20
 NEGLIGIBLE = 1e-3  # of the fit's variance
 
@@ -128,9 +129,9 @@ def bending(inputs: Tensor, residual: Tensor, design_effect: float) -> list[Tens
     axes = torch.eye(width, device=inputs.device)
     top = curves.topk(min(MOST_CURVES, width))
     directions = [axes[top.indices[top.values > BENDS]].repeat(CURVE_WAVES, 1)]
-    top = pairs.triu(1).flatten().topk(min(MOST_PAIRS, width))
-    for cell in top.indices[top.values > BENDS].tolist():
-        directions.append((axes[cell // width] + axes[cell % width]).expand(PAIR_WAVES, width))
+    top = pairs.triu(1).flatten().topk(min(len(PAIR_WAVES), width))
+    for cell, waves in zip(top.indices[top.values > BENDS].tolist(), PAIR_WAVES, strict=False):
+        directions.append((axes[cell // width] + axes[cell % width]).expand(waves, width))
     return groups + [frequency * direction for direction in directions for frequency in FREQUENCIES]
 
 
