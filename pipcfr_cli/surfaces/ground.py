@@ -20,6 +20,8 @@ from pipcfr_cli.surfaces.terms import FREE, Family
 from pipcfr_cli.training.job import Job
 from pipcfr_cli.training.stages import stage
 
+TEMPERED = 0.4  # beside a rare event, the rows that never have it would otherwise set the shape of every effect
+
 Signal = Joint | Surface
 
 
@@ -99,12 +101,10 @@ class Ground:
 
     def task(self, target: Target, needs_s: bool = False, logistic: bool = False, like_y: bool = True) -> Task:
         task = self.propensity.factors.task(replace(self.stream, with_s=needs_s), target)
-        return replace(
-            task,
-            hints=self.hints,
-            logistic=logistic,
-            noise=self.noise if like_y and not logistic and self.job.outcome.kind != "binary" else None,
-        )
+        task = replace(task, hints=self.hints, logistic=logistic)
+        if self.job.outcome.kind == "binary":
+            return replace(task, noise_power=TEMPERED)
+        return replace(task, noise=self.noise if like_y and not logistic else None)
 
     def learn(
         self, name: str, target: Target, needs_s: bool = False, logistic: bool = False, like_y: bool = True

@@ -22,7 +22,7 @@ FEW_ROWS = 2000  # below this, further steps cost nothing
 NOISE_FLOOR = 1e-5  # of the target's variance
 LEAST_PRIOR = 0.3  # at which a solve starts, so that a term that was shrunk away can come back
 REACH = 0.5  # how far the link may move in a step, as a share of its scale
-UNEVEN = 0.8  # in the log of a row's variance
+UNEVEN = 0.6  # in the log of a row's variance
 SURE = 0.9  # a chance of being real
 
 

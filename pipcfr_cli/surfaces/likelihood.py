@@ -19,7 +19,6 @@ from pipcfr_cli.surfaces.task import Task
 STEP_SIZES = (1.0, 0.6, 0.3, 0.1, 0.03, 0.0)
 STEP_SLACK = 60.0  # in chi-square: shrinkage may rightly make the fit a little worse
 NOISE_CHUNKS = 3  # of the sample: enough to fit the few parameters of the noise
-TEMPERED = 0.4  # with no first guess, rows are weighted by this power of their precision, lest quiet ones set the shape
 JITTER = 2e-5  # more than rounding can take from a Gram matrix's diagonal
 
 
@@ -69,7 +68,6 @@ class Likelihood:
         self._weight_unit = total / max(float(count.sum()), 1)
         self._mean_unit = self.variance**0.5
         self._noise: Noise | None = None
-        self._trust = TEMPERED if task.noise is None else 1.0
 
     def cases(self, batch: Batch) -> Cases:
         return Cases(batch, batch.rows.arm * (self.arms > 1), *self.task.target(batch))
@@ -140,7 +138,7 @@ class Likelihood:
         self._mean_unit = max(spread / max(mass, 1e-12), 1e-4 * self.variance) ** 0.5
         drivers = [torch.cat(group, 1) for group in zip(*(self._drivers(*pair) for pair in fitted), strict=True)]
         self._noise = fit_noise(drivers, residual, weight, team=self.team)
-        after, squares = self._trust * self._noise(torch.cat(drivers)), residual.square()
+        after, squares = self.task.noise_power * self._noise(torch.cat(drivers)), residual.square()
         sums = torch.stack([squares / before.exp(), squares / after.exp(), (after - before).abs()]) @ weight
         old, new, moved = self.team.sum(sums).tolist()
         return new / old if old and new else 1.0, moved / max(mass, 1e-12)
@@ -173,7 +171,9 @@ class Likelihood:
 
     def _log_variance(self, at: Values, case: Cases) -> Tensor:
         return (
-            self._trust * self._noise(torch.cat(self._drivers(at, case))) if self._noise else torch.zeros_like(case.y)
+            self.task.noise_power * self._noise(torch.cat(self._drivers(at, case)))
+            if self._noise
+            else torch.zeros_like(case.y)
         )
 
     def _factual(self, surface: Surface, products: Tensor, case: Cases) -> tuple[Values, Tensor]:

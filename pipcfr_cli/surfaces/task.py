@@ -36,6 +36,7 @@ class Task:
     by_arm: bool = True
     logistic: bool = False
     noise: int | None = None  # an input that is a first guess at the log of the target's variance
+    noise_power: float = 1.0  # rows are weighted by this power of their precision
     design_effect: float = 1.0  # at least this many rows count as one
 
     def log_variance(self, batch: Batch) -> Tensor:
