@@ -56,6 +56,13 @@ def test_levels_are_a_mixed_model_and_leave_a_rows_own_residual_out():
     assert level.grouping == 1 and levels.without_own(rows)[0, 0] == pytest.approx(float(others), abs=1e-4)
 
 
+def test_a_level_that_indicators_could_cancel_tells_nothing_of_a_rows_own_residual():
+    group = torch.arange(600) % 60
+    rows = Residuals(group[:, None], (normal(60)[group] + normal(600, seed=1))[:, None], torch.ones(600))
+    levels = fit_levels(rows, lambda: [rows], [0], Team(torch.device("cpu"))).without_own(rows).view(10, 60)
+    assert levels.std(1).min() > 0.5 and levels.std(0).max() < 1e-6
+
+
 def test_the_noise_model_finds_how_the_variance_grows():
     driver = normal(1, 8000)
     noise = fit_noise([driver], (0.6 * driver[0]).exp() * normal(8000, seed=1), torch.ones(8000))

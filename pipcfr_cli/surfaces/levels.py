@@ -13,6 +13,7 @@ from pipcfr_cli.surfaces.inputs import sum_by
 EVIDENT = 3.0  # standard errors by which rows of one group must be more alike than chance makes them
 CELLS_A_GROUP = 256  # groups are found in a table by their hashes; this keeps them from sharing a cell
 MOST_CELLS = 1 << 24
+SMALL_GROUP, FEW_GROUPS = 15, 200
 SWEEPS = 6  # of backfitting, where several groupings matter
 
 
@@ -34,6 +35,13 @@ class Level:
     def cells(self, groups: Tensor) -> Tensor:
         return groups[:, self.grouping].long() % len(self.weights)
 
+    def leverage(self, rows: Residuals) -> Tensor:
+        """Of each row on its own level; 0 where a model could tell the groups apart by other inputs, since it would
+        then read the row's own residual off a level that left it out."""
+        weight = self.weights[self.cells(rows.groups)]
+        hidden = (weight < SMALL_GROUP) & (len(self.weights) > CELLS_A_GROUP * FEW_GROUPS)
+        return hidden * rows.weight / (weight - rows.weight + self.pooling).clamp_min(1e-6)
+
     def __call__(self, groups: Tensor) -> Tensor:
         cells = self.cells(groups)
         return self.sums[cells] / (self.weights[cells, None] + self.pooling)
@@ -48,10 +56,8 @@ class Levels:
         return sum((part(groups) for part in self.parts), torch.zeros(len(groups), targets, device=groups.device))
 
     def without_own(self, rows: Residuals) -> Tensor:
-        """The levels as the other rows of each group give them."""
-        fitted = self(rows.groups, rows.values.shape[1])
-        others = (part.weights[part.cells(rows.groups)] - rows.weight + part.pooling for part in self.parts)
-        leverage = sum(rows.weight / weight.clamp_min(1e-6) for weight in others)
+        """The levels, which in a small group are as its other rows give them."""
+        fitted, leverage = self(rows.groups, rows.values.shape[1]), sum(part.leverage(rows) for part in self.parts)
         return fitted - (rows.values - fitted) * torch.as_tensor(leverage).reshape(-1, 1)
 
 
