@@ -140,11 +140,10 @@ def test_each_of_three_arms_gets_its_own_effect():
 def test_rows_without_an_outcome_still_teach_the_responses():
     rng, x, t, tau = basics(9, 4000)
     early = t * tau + 0.5 * rng.normal(size=len(t))
-    data = table(x, t, (early + 0.1 * rng.normal(size=len(t)))[:, None], early + 2 * rng.normal(size=len(t)))
-    hidden = data.with_columns(y=pl.when(pl.int_range(pl.len()) % 5 == 0).then("y"))
+    data = table(x, t, (early + 0.1 * rng.normal(size=len(t)))[:, None], early + 0.5 * rng.normal(size=len(t)))
+    hidden = data.with_columns(y=pl.when(pl.int_range(pl.len()) % 50 == 0).then("y"))
     complete = pipcfr.predict(data, pipcfr.train(hidden.drop_nulls(), ROLES))
-    # Only the outcomes can show the average, so it is the errors about it that fall.
-    assert np.std(effects(hidden)["ite"].to_numpy() - tau) < 0.8 * np.std(complete["ite"].to_numpy() - tau)
+    assert pehe(effects(hidden), tau) < 0.8 * pehe(complete, tau)
 
 
 def test_dropping_out_for_reasons_that_s_shows_leaves_no_bias():

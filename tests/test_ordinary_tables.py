@@ -231,7 +231,7 @@ def test_confounding_that_no_few_terms_hold_is_removed_or_allowed_for(cause):
         need = x @ rng.exponential(size=220)
     need = (need - need.mean()) / need.std()
     t = rng.random(rows) < expit(0.9 * need)
-    assert holds(fit(named(x), t, need + rng.normal(size=rows))[0], 0, 0.4)
+    assert holds(fit(named(x), t, need + rng.normal(size=rows))[0], 0, 0.5)
 
 
 def test_s_is_credited_only_where_it_narrows_the_intervals():

@@ -20,7 +20,7 @@ from pipcfr_cli.surfaces.weights import Weights
 OF_THE_EFFECT, OF_THE_NOISE = 0.75, 0.1
 ALIGNED = 0.5  # the standard deviation of the correlation between a group's effect and its weight
 UNSEEN_BETWEEN = 0.3  # of the effect: how much it may differ between groups too small to show it
-POOLED_LABELS = 1.25  # the spread is measured over all groups, but lies in those with no indicator of their own
+POOLED_LABELS = 1.5  # the spread is measured over all groups, but lies in those with no indicator of their own
 UNLEARNED = 2.5  # the jackknife misses what no fold learns; this factor for it was set by simulation
 
 
