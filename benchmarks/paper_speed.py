@@ -16,13 +16,14 @@ import numpy as np
 import torch
 
 from pipcfr_cli import methods
-from pipcfr_cli.encoding.encoded import CLUSTERS, Encoded, Outcome
-from pipcfr_cli.rows import Shape, Store, Team
-from pipcfr_cli.rows.team import choose_device
-from pipcfr_cli.settings import FOLDS, Settings
-from pipcfr_cli.training.job import Job
+from pipcfr_cli.core.settings import FOLDS, Settings
+from pipcfr_cli.encoding.rows import CLUSTERS, Encoded, Outcome
+from pipcfr_cli.engine import Store, Team
+from pipcfr_cli.engine.job import Job
+from pipcfr_cli.engine.store import Widths
+from pipcfr_cli.engine.team import choose_device
 
-SHAPE = Shape(x=621, s=320, arms=2)
+SHAPE = Widths(x=621, s=320, arms=2)
 REFERENCE_GFLOPS = 115
 
 
@@ -33,7 +34,7 @@ def random_rows(rows: int) -> Iterator[Encoded]:
         x, s = (random.standard_normal((count, width), np.float32) for width in (SHAPE.x, SHAPE.s))
         arm, ones, nothing = random.integers(2, size=count), np.ones(count, np.float32), x[:, :0]
         y = (x[:, 0] * arm + s[:, 0]).astype(np.float32)
-        yield Encoded(x, s, arm, y, ones > 0, ones, nothing, position % CLUSTERS, position, nothing, nothing)
+        yield Encoded(x, s, arm, y, ones > 0, ones, nothing, position % CLUSTERS, position, nothing, nothing, 0 * arm)
 
 
 def gflops(clock: Callable[[], float], size: int = 1024) -> float:

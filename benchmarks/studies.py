@@ -90,8 +90,10 @@ def trial(rng: Generator, rows: int = 1_000) -> Study:
     state = 0.6 * base + t * 0.7 * lift + rng.normal(size=rows)
     s = state[:, None] * rng.uniform(0.5, 1.5, 4) + rng.normal(size=(rows, 4))
     noise = np.random.default_rng(0).normal(size=(1, 2000))
-    untreated, treated = (expit(0.6 * base[:, None] + shift + noise).mean(1) for shift in (0, 0.7 * lift[:, None]))
-    return Study(x, t, s, rng.binomial(1, expit(state)).astype(float), treated - untreated)
+    missing_treatment, treated = (
+        expit(0.6 * base[:, None] + shift + noise).mean(1) for shift in (0, 0.7 * lift[:, None])
+    )
+    return Study(x, t, s, rng.binomial(1, expit(state)).astype(float), treated - missing_treatment)
 
 
 def decoy(rng: Generator, rows: int = 5_000) -> Study:

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 import pipcfr_cli as pipcfr
-from pipcfr_cli.roles import Roles, load_roles
+from pipcfr_cli.core.roles import Roles, load_roles
 
 TRIALS = ("ist", "gusto", "social_pressure", "jobcorps", "oregon_ed")
 

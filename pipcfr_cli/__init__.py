@@ -7,9 +7,9 @@ if TYPE_CHECKING:
     from pipcfr_cli.api.evaluating import evaluate
     from pipcfr_cli.api.predicting import predict, write_predictions
     from pipcfr_cli.api.training import train
-    from pipcfr_cli.errors import InputError
-    from pipcfr_cli.model import Model, load
-    from pipcfr_cli.policy import Policy
+    from pipcfr_cli.core.errors import InputError
+    from pipcfr_cli.model.file import Model, load
+    from pipcfr_cli.model.policy import Policy
     from pipcfr_cli.tables import CsvOptions
 
 __version__ = "0.1.0"
@@ -17,11 +17,11 @@ __all__ = ["CsvOptions", "InputError", "Model", "Policy", "evaluate", "load", "p
 
 _HOMES = {
     "CsvOptions": "tables",
-    "InputError": "errors",
-    "Model": "model",
-    "Policy": "policy",
+    "InputError": "core.errors",
+    "Model": "model.file",
+    "Policy": "model.policy",
     "evaluate": "api.evaluating",
-    "load": "model",
+    "load": "model.file",
     "predict": "api.predicting",
     "train": "api.training",
     "write_predictions": "api.predicting",

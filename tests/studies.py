@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pipcfr_cli.encoding.encoded import CLUSTERS, Encoded, Outcome
-from pipcfr_cli.rows import Shape, Store, Team
-from pipcfr_cli.settings import Settings
-from pipcfr_cli.training.job import Job
+from pipcfr_cli.core.settings import Settings
+from pipcfr_cli.encoding.rows import CLUSTERS, Encoded, Outcome
+from pipcfr_cli.engine import Job, Store, Team
+from pipcfr_cli.engine.store import Widths
+from pipcfr_cli.model.tracing import trace
 
 CPU = Team(torch.device("cpu"))
 
@@ -24,7 +25,9 @@ def study(rows=1000, arms=2, seed=0):
     y = (0.5 * x[:, 0] + arm * effect(x) + 0.3 * luck).astype(np.float32)
     ones, position = np.ones(rows, np.float32), np.arange(rows)
     nothing = x[:, :0]
-    return Encoded(x, s, arm, y, ones > 0, ones, nothing, position % CLUSTERS, position, nothing, nothing.astype(int))
+    return Encoded(
+        x, s, arm, y, ones > 0, ones, nothing, position % CLUSTERS, position, nothing, nothing.astype(int), 0 * arm
+    )
 
 
 def effect(x):
@@ -37,15 +40,20 @@ def part(data, chosen):
 
 
 def make_job(folder, data, team=CPU, rows=None, arms=2, **settings):
-    shape = Shape(data.x.shape[1], data.s.shape[1], arms)
+    shape = Widths(data.x.shape[1], data.s.shape[1], arms)
     store = Store([data], rows or len(data.y), shape, Path(tempfile.mkdtemp(dir=folder)), team)
     return Job(store, Outcome(kind="continuous", mean=0, scale=1), Settings(**settings))
+
+
+def saved(fit, width=3):
+    """The program that a model file would hold."""
+    return trace(lambda x: fit.predict(x.T).outputs(), width)
 
 
 NEW_X = torch.from_numpy(study(500, seed=1).x)
 
 
-def pehe(estimator, device="cpu"):
-    effects = estimator.predict(NEW_X.to(device)).effects.cpu()
+def pehe(fit, device="cpu"):
+    effects = fit.predict(NEW_X.to(device)).effects.cpu()
     truth = effect(NEW_X)[:, None] * torch.arange(1, effects.shape[1] + 1)
     return (effects - truth).square().mean().sqrt().item()

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.roles import load_roles
 from pipcfr_cli.encoding import Study, encode_rows, survey
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.roles import load_roles
 from pipcfr_cli.tables import open_table
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -63,7 +63,7 @@ def test_twenty_five_arms_are_trained(pipcfr):
 def test_the_model_file_holds_nothing_of_s_and_no_rows(sample_model):
     model = load(sample_model)
     assert not model.card.study.s.columns and b"C0000" not in sample_model.read_bytes()
-    assert not any(4000 in tensor.shape for tensor in model.tensors.values())
+    assert not any(4000 in tensor.shape for tensor in model.program.constants.values())
 
 
 @pytest.mark.parametrize(

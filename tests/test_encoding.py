@@ -5,10 +5,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from pipcfr_cli.encoding import Study, encode_rows, examine, profile, resurvey, survey, tally
-from pipcfr_cli.encoding.encoded import CLUSTERS, Encoded
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.roles import load_roles
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.roles import load_roles
+from pipcfr_cli.encoding import Study, encode_rows, examine, profile, resurvey, survey
+from pipcfr_cli.encoding.rows import CLUSTERS, Encoded
+from pipcfr_cli.stats import tally
 from pipcfr_cli.tables import open_table, table, threads
 
 ROWS = 600
@@ -126,7 +127,7 @@ def test_an_amount_that_is_mostly_zero_is_not_close_to_a_small_count(frame):
 def test_a_year_of_two_digits_is_read_as_training_wrote_it(frame):
     study, x = alone(frame, [f"18/12/{1930 + row % 75}" for row in range(ROWS)])
     matrix = scored(study, pl.DataFrame({"a": ["18/12/50", "18/12/03"]}))
-    assert matrix.values.tolist() == x[[20, 73]].tolist() and not matrix.doubt.any()
+    assert matrix.values.tolist() == x[[20, 73]].tolist() and not matrix.caution.any()
 
 
 def test_labels_that_differ_only_in_a_last_zero_are_never_merged(frame):
@@ -153,7 +154,7 @@ def test_a_label_with_under_five_rows_shares_a_slot_with_unseen_ones(frame):
     assert [feature.name for feature in study.x.features] == ["a = b", "a = c", "a is a rare label"]
     matrix = scored(study, pl.DataFrame({"a": ["Ann", "Zed", "b"]}))
     assert matrix.values.tolist() == x[[0, 0, 4]].tolist() == [[0, 0, 1], [0, 0, 1], [1, 0, 0]]
-    assert [study.x.doubts[doubt] for doubt in matrix.doubt] == [
+    assert [study.x.cautions[caution] for caution in matrix.caution] == [
         *["a has a label that was rare or not seen in training"] * 2,
         "",
     ]
@@ -181,7 +182,7 @@ def test_csv_and_parquet_train_and_score_alike(frame, tmp_path):
     for trained, new in ((parquet, csv), (csv, parquet), (csv, csv)):
         matrix = scored(studied(trained), new)
         np.testing.assert_allclose(matrix.values, expected, atol=1e-5)
-        assert not matrix.doubt.any()
+        assert not matrix.caution.any()
 
 
 def test_nothing_depends_on_batches_threads_or_shares(frame, tmp_path, monkeypatch):
@@ -225,8 +226,8 @@ def test_odd_values_at_scoring_are_finite_and_counted(frame):
     assert np.isfinite(matrix.values.astype(np.float16)).all()
     far, unseen = "rate is far outside its training range", "region has a label not seen in training"
     gaps = [f"{name} is empty, as it never was in training" for name in ("rate", "region")]
-    assert [study.x.doubts[doubt] for doubt in matrix.doubt] == ["", far, far, gaps[0], unseen, gaps[1]]
-    counts = {doubt: count for doubt, count in zip(study.x.doubts, matrix.counts, strict=True) if count}
+    assert [study.x.cautions[caution] for caution in matrix.caution] == ["", far, far, gaps[0], unseen, gaps[1]]
+    counts = {caution: count for caution, count in zip(study.x.cautions, matrix.counts, strict=True) if count}
     assert counts == {far: 2, unseen: 2, gaps[0]: 1, gaps[1]: 1}
 
 
@@ -255,7 +256,7 @@ def test_thousands_of_labels_have_a_bounded_width_and_rare_ones_are_not_unseen(f
     source = long.with_columns(a=pl.format("shop {}", pl.int_range(len(long)) % 3000))
     study = studied(source, X=["a"])
     matrix = scored(study, pl.DataFrame({"a": ["shop 0", "shop 999", "shop 3000"]}))
-    assert (study.x.width, (matrix.doubt > 0).tolist()) == (101, [False, False, True])
+    assert (study.x.width, (matrix.caution > 0).tolist()) == (101, [False, False, True])
     monkeypatch.setattr(profile, "MAX_LABELS", 2999)
     with pytest.raises(InputError, match="over 2,999 different labels"):
         studied(source, X=["a"])
@@ -298,7 +299,7 @@ def test_a_row_of_totals_is_never_taken_as_data(frame, tmp_path):
             studied(path, **given)
     path.write_text(text + "Total,900,,3000")
     study = studied(path, **given)
-    assert (study.rows, study.untreated) == (ROWS, 1)
+    assert (study.rows, study.missing_treatment) == (ROWS, 1)
     with pytest.raises(InputError, match=f"line {ROWS + 2} is a row of totals"):
         scored(study, path)
 
@@ -308,7 +309,7 @@ def test_empty_treatments_and_outcomes_are_counted_and_never_read_as_zero(frame)
     source = frame.with_columns(t=pl.when(row >= 10).then("t").otherwise(np.nan), y=pl.when(row >= 50).then("y"))
     study = studied(source)
     rows = encoded(source, study)
-    assert (study.arms, study.rows, study.untreated, sum(study.arm_missing)) == (["0", "1"], ROWS - 10, 10, 40)
+    assert (study.arms, study.rows, study.missing_treatment, sum(study.arm_missing)) == (["0", "1"], ROWS - 10, 10, 40)
     assert study.outcome.mean == pytest.approx(frame["y"][50:].mean())
     assert rows.position[rows.observed].tolist() == list(range(50, ROWS))
     assert rows.y[rows.observed].std() == pytest.approx(1)
@@ -421,13 +422,13 @@ def test_a_new_table_is_encoded_in_the_terms_of_the_saved_study(frame):
     rows = encoded(new, study, extra=lambda batch: batch.numbers(["children"]).T, extra_columns=["children"])
     for name in ("x", "y", "arm", "propensity"):
         np.testing.assert_array_equal(getattr(rows, name), getattr(expected, name)[:300])
-    np.testing.assert_array_equal(rows.extra[:, 0], new["children"])
+    np.testing.assert_array_equal(rows.subgroups[:, 0], new["children"])
     assert (study.s.width, study.clusters) == (0, None)
     assert "lacks 'store'" in study.warnings[0]
     assert resurvey(open_table(new.with_columns(y=pl.when("member").then("y"))), saved).s.width == 1
     renamed = frame.with_columns(pl.col("region").replace("East", "Orient"))
     count = (frame["region"] == "East").sum()
     assert f"not seen in training in {count} rows" in resurvey(open_table(renamed), saved).warnings[0]
-    assert not resurvey(open_table(frame.with_columns(t=pl.col("rate") < 0.1)), saved).chances
+    assert not resurvey(open_table(frame.with_columns(t=pl.col("rate") < 0.1)), saved).propensities
     with pytest.raises(InputError, match="the model's are '0', '1'"):
         resurvey(open_table(frame.with_columns(t="children")), saved)

@@ -10,17 +10,17 @@ import pytest
 import torch
 
 from pipcfr_cli.api.common import stored
+from pipcfr_cli.core.roles import load_roles
 from pipcfr_cli.encoding import survey
+from pipcfr_cli.engine import Prediction, Team
 from pipcfr_cli.evaluation import judge as judging
 from pipcfr_cli.evaluation import wording
 from pipcfr_cli.evaluation.grouping import group_rows
-from pipcfr_cli.evaluation.result import Arm, Evaluation
 from pipcfr_cli.evaluation.truth import TruthErrors
-from pipcfr_cli.methods.base import Prediction
-from pipcfr_cli.nuisance import Gaps, Scores
-from pipcfr_cli.policy import Policy
-from pipcfr_cli.roles import load_roles
-from pipcfr_cli.rows import Team
+from pipcfr_cli.model.policy import Policy
+from pipcfr_cli.nuisance.gaps import Gaps
+from pipcfr_cli.nuisance.scores import Scores
+from pipcfr_cli.stats.results import Arm, Evaluation
 from pipcfr_cli.tables import open_table
 
 
@@ -28,7 +28,7 @@ from pipcfr_cli.tables import open_table
 class World:
     frame: pl.DataFrame
     means: np.ndarray  # [rows, arms]
-    chances: np.ndarray
+    propensities: np.ndarray
 
     def with_columns(self, **columns):
         return replace(self, frame=self.frame.with_columns(**columns))
@@ -44,9 +44,12 @@ class World:
             return torch.tensor((values[rows.position.numpy()] - study.outcome.mean) / study.outcome.scale).float()
 
         def scores(rows):
-            means, chances = standardised(self.means, rows), torch.tensor(self.chances[rows.position.numpy()]).float()
+            means, propensities = (
+                standardised(self.means, rows),
+                torch.tensor(self.propensities[rows.position.numpy()]).float(),
+            )
             own = (rows.arm[:, None] == torch.arange(len(study.arms))) & rows.observed[:, None]
-            return Scores(means, chances, means + torch.where(own, (rows.y[:, None] - means) / chances, 0))
+            return Scores(means, propensities, means + torch.where(own, (rows.y[:, None] - means) / propensities, 0))
 
         def predict(rows):
             outcomes = standardised(self.means if predicted is None else predicted, rows)
@@ -54,19 +57,23 @@ class World:
             return Prediction(outcomes)
 
         gaps = Gaps(*torch.zeros(6, len(study.arms) - 1))
-        nuisance = SimpleNamespace(held_out=scores, needs_s=False, gaps=gaps)
+        nuisance = SimpleNamespace(needs_s=False, gaps=gaps)
         with stored(table, study, Team(torch.device("cpu")), by=grouping) as store:
-            return judging.judge(store, nuisance, predict, study, cross_fitted=cross_fitted, by=grouping, **options)
+            job = SimpleNamespace(store=store)
+            question = SimpleNamespace(
+                job=job, study=study, nuisance=nuisance, scores=scores, record=lambda result: None
+            )
+            return judging.judge(question, predict, cross_fitted=cross_fitted, by=grouping, **options)
 
 
 def world(rows=3000, effect=lambda x: 1 + x[1], chance=lambda x: 1 / (1 + np.exp(-0.5 * x[0])), seed=0):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(3, rows))
-    means, chances = np.column_stack([10 + x[0], 10 + x[0] + effect(x)]), chance(x) * np.ones(rows)
-    t = rng.binomial(1, chances)
+    means, propensities = np.column_stack([10 + x[0], 10 + x[0] + effect(x)]), chance(x) * np.ones(rows)
+    t = rng.binomial(1, propensities)
     y = means[np.arange(rows), t] + rng.normal(size=rows)
     frame = pl.DataFrame({"x0": x[0], "x1": x[1], "x2": x[2], "t": t, "y": y})
-    return World(frame, means, np.column_stack([1 - chances, chances]))
+    return World(frame, means, np.column_stack([1 - propensities, propensities]))
 
 
 def holds(interval, truth):
@@ -121,7 +128,7 @@ def test_a_reversed_model_is_called_out():
 def test_tied_predictions_rank_alike_in_any_row_order():
     study = world(effect=lambda x: x[1].round())
     order = np.argsort(study.frame["y"].to_numpy())
-    in_order = World(study.frame[order], study.means[order], study.chances[order])
+    in_order = World(study.frame[order], study.means[order], study.propensities[order])
     first, second = (each.judge().arms["1"] for each in (study, in_order))
     assert (first.autoc.estimate, first.qini.estimate) == pytest.approx((second.autoc.estimate, second.qini.estimate))
 
@@ -154,7 +161,7 @@ def test_a_rare_arm_gets_wide_intervals_and_is_not_poor_overlap():
 
 def test_repeated_rows_in_a_cluster_add_no_certainty():
     study, copies = world(400), np.repeat(np.arange(400), 9)
-    repeated = World(study.frame[copies].with_columns(store=copies), study.means[copies], study.chances[copies])
+    repeated = World(study.frame[copies].with_columns(store=copies), study.means[copies], study.propensities[copies])
     once, together = study.judge().arms["1"], repeated.judge(roles={"cluster": "store"}).arms["1"]
     assert width(together.ate) == pytest.approx(width(once.ate), rel=1e-3)
     assert width(together.autoc) == pytest.approx(width(once.autoc), rel=0.3)
@@ -258,7 +265,7 @@ def test_poor_overlap_says_for_whom_the_estimates_hold():
 
 
 def test_wrong_known_propensities_are_pointed_out():
-    study = replace(world(chance=lambda x: 0.7 / (1 + np.exp(-x[0]))), chances=np.full((3000, 2), 0.5))
+    study = replace(world(chance=lambda x: 0.7 / (1 + np.exp(-x[0]))), propensities=np.full((3000, 2), 0.5))
     result = study.judge(roles={"propensity": 0.5})
     assert warned(result, "below what `propensity`") and warned(result, "still differ on 'x0'")
 

@@ -8,10 +8,10 @@ import polars as pl
 import pytest
 
 from pipcfr_cli import InputError, methods
-from pipcfr_cli.experiments.compare import compare
-from pipcfr_cli.experiments.plans import EXPERIMENTS, REGRESSIONS
-from pipcfr_cli.settings import CATALOGUE, Settings
-from pipcfr_cli.simulate.example import THROUGH_S
+from pipcfr_cli.core.settings import CATALOGUE, Settings
+from pipcfr_cli.research.compare import compare
+from pipcfr_cli.research.plans import EXPERIMENTS, REGRESSIONS
+from pipcfr_cli.research.simulate.example import THROUGH_S
 
 SMALL = ["--rows", 100, "--epochs", 1, "--runs", 2]
 

@@ -8,8 +8,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.files import check_outputs, scratch, write_whole
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.files import check_outputs, scratch, write_whole
 
 FULL = OSError(errno.ENOSPC, "No space left on device")
 
@@ -103,7 +103,7 @@ def test_a_disk_without_locks_can_be_used_and_nothing_on_it_is_cleared(tmp_path,
 def test_what_a_killed_run_left_is_cleared_and_what_a_live_one_uses_is_not(tmp_path):
     killed = """
 import os, pathlib, signal, sys
-from pipcfr_cli.files import scratch, write_whole
+from pipcfr_cli.core.files import scratch, write_whole
 here = pathlib.Path(sys.argv[1])
 with scratch(here, 1), write_whole(here / "out") as file:
     file.write(b"half")

@@ -12,8 +12,8 @@ from deltalake import DeltaTable, write_deltalake
 from polars.testing import assert_frame_equal
 
 from pipcfr_cli import CsvOptions, InputError, predict, train
+from pipcfr_cli.core.roles import load_roles
 from pipcfr_cli.encoding import survey
-from pipcfr_cli.roles import load_roles
 from pipcfr_cli.tables import open_table
 
 ROWS = 300
@@ -97,7 +97,7 @@ def test_every_format_gives_the_same_predictions(frame, from_parquet, tmp_path, 
 @pytest.mark.parametrize(("name", "extra"), [("data.xlsx", "excel"), ("data.dta", "stats"), ("delta", "delta")])
 def test_a_missing_library_is_named_by_its_extra(frame, tmp_path, monkeypatch, name, extra):
     WRITERS[name](frame, tmp_path / name)
-    monkeypatch.setattr("pipcfr_cli.extras.find_spec", lambda package: None)
+    monkeypatch.setattr("pipcfr_cli.core.extras.find_spec", lambda package: None)
     with pytest.raises(InputError, match=rf'pip install "\.\[{extra}\]"'):
         open_table(tmp_path / name)
 

@@ -8,12 +8,12 @@ import torch
 from studies import NEW_X, make_job, study
 
 from pipcfr_cli import methods
-from pipcfr_cli.methods import backbones, boosting, learners, matching
-from pipcfr_cli.methods.backbones import Design, Tarnet
-from pipcfr_cli.nn import distances
-from pipcfr_cli.nn.losses import cross_entropy
-from pipcfr_cli.training.loop import train
-from pipcfr_cli.training.plan import Plan
+from pipcfr_cli.engine import Plan, train
+from pipcfr_cli.methods.neural import backbones, distances, matching
+from pipcfr_cli.methods.neural.backbones import Design, Tarnet
+from pipcfr_cli.methods.neural.losses import cross_entropy
+from pipcfr_cli.methods.trees import boosting, learners
+from pipcfr_cli.model.trees import BoostedTrees, learner_outcomes
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +113,7 @@ def test_pairnet_fits_differences_between_near_rows_of_other_arms(job, design, r
 
 def test_perfect_match_balances_each_batch(job, design, rows):
     rows, plan = replace(rows, s=rows.s[:, :0])[:500], Plan(epochs=10, batch_size=100, with_s=False)
-    network = matching.PerfectMatch(design, train(job, "", lambda: matching.Propensity(1, 3, 2), plan).network)
+    network = matching.PerfectMatch(design, train(job, "", lambda: matching.PropensityNetwork(1, 3, 2), plan).network)
     outcomes = (rows.y[:, None] + 1).repeat(1, 1, 2).requires_grad_()
     network.objective(rows, even(rows), None, outcomes).backward()
     weight = outcomes.grad[0].sum(1)  # of each row in the loss
@@ -124,9 +124,7 @@ def test_perfect_match_balances_each_batch(job, design, rows):
 @pytest.mark.parametrize("method", ["pairnet", "perfect-match"])
 def test_only_the_s_variants_match_on_s(tmp_path, method):
     def predictions(method, data):
-        return (
-            methods.fit(make_job(tmp_path, data, method=method, epochs=1, members=1)).estimator.predict(NEW_X).outcomes
-        )
+        return methods.fit(make_job(tmp_path, data, method=method, epochs=1, members=1)).predict(NEW_X).outcomes
 
     data = study(300)
     other = replace(data, s=data.s[::-1].copy())
@@ -136,7 +134,7 @@ def test_only_the_s_variants_match_on_s(tmp_path, method):
 
 @pytest.mark.parametrize("method", ["r-learner", "dr-learner", "causal-forest"])
 def test_the_propensity_saves_a_learner_whose_outcome_model_fails(tmp_path, monkeypatch, method):
-    monkeypatch.setattr("pipcfr_cli.methods.forest.TREES", 4)
+    monkeypatch.setattr("pipcfr_cli.methods.trees.forest.TREES", 4)
     monkeypatch.setitem(boosting.FLEXIBLE, "min_data_in_leaf", 10_000)
     data = study(3000)
     chance = 1 / (1 + np.exp(-0.6 * data.x[:, :1]))
@@ -144,7 +142,7 @@ def test_the_propensity_saves_a_learner_whose_outcome_model_fails(tmp_path, monk
 
     def average(chance):
         job = make_job(tmp_path, replace(data, propensity=np.hstack([1 - chance, chance])), method=method)
-        return methods.fit(job).estimator.predict(NEW_X[:, 1:]).effects.mean().abs()
+        return methods.fit(job).predict(NEW_X[:, 1:]).effects.mean().abs()
 
     assert average(chance) < 0.15 < 0.4 < average(np.full_like(chance, 0.5))
 
@@ -152,8 +150,11 @@ def test_the_propensity_saves_a_learner_whose_outcome_model_fails(tmp_path, monk
 def test_the_x_learner_trusts_the_effects_imputed_from_the_larger_arm():
     random = np.random.default_rng(0)
     x, arm = random.normal(size=(2000, 1)), (np.arange(2000) < 30).astype(int)
-    sample = boosting.Sample(x, arm, np.sin(3 * x[:, 0]) + arm, np.ones(2000), x[:, :0], np.arange(2000) % 5)
+    rows = replace(study(2000), x=x, arm=arm, y=np.sin(3 * x[:, 0]) + arm, fold=np.arange(2000) % 5)
+    sample = boosting.Observations(**vars(rows))
     boosters = {f"1.{name}": booster for name, booster in learners.x_learner(sample).items()}
-    effects = learners.Trees(2, boosters | {"control": boosting.arm_outcome(sample, 0)}).predict(NEW_X[:, :1]).effects
+    boosters["control"] = boosting.arm_outcome(sample, 0)
+    trees = {name: BoostedTrees(booster.model_to_string()) for name, booster in boosters.items()}
+    effects = learner_outcomes(trees, 2, NEW_X.T[:1]).diff(dim=0)
     assert (effects - 1).abs().mean() < 0.1
     assert np.abs(boosters["1.untreated"].predict(x) - 1).mean() > 0.5

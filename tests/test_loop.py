@@ -12,13 +12,9 @@ from studies import NEW_X, make_job, pehe, study
 from torch import nn
 
 from pipcfr_cli import methods
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.rows import store
-from pipcfr_cli.training import step
-from pipcfr_cli.training.checkpoint import Checkpoint
-from pipcfr_cli.training.loop import train
-from pipcfr_cli.training.network import Network
-from pipcfr_cli.training.plan import Plan
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.engine import Network, Plan, step, store, train
+from pipcfr_cli.engine.checkpoint import Checkpoint
 
 
 class Mean(Network):
@@ -85,7 +81,7 @@ def test_each_part_and_member_keeps_its_best_epoch_and_training_stops(job):
 def test_a_run_repeats_from_its_seed_and_leaves_torchs_generator_alone(tmp_path):
     def predictions(seed):
         job = make_job(tmp_path, study(200), method="pipcfr-paper", epochs=2, seed=seed)
-        return methods.fit(job).estimator.predict(NEW_X).outcomes
+        return methods.fit(job).predict(NEW_X).outcomes
 
     generator = torch.get_rng_state()
     assert torch.equal(predictions(1), predictions(1))
@@ -95,10 +91,10 @@ def test_a_run_repeats_from_its_seed_and_leaves_torchs_generator_alone(tmp_path)
 
 @pytest.mark.parametrize("method", ["pipcfr-paper", "drcfr", "escfr", "dragonnet", "pairnet-s", "perfect-match-s"])
 def test_bfloat16_learns_too_and_gives_float32_weights(tmp_path, monkeypatch, method):
-    monkeypatch.setattr("pipcfr_cli.training.step.fast_precision", lambda device, work: torch.bfloat16)
-    estimator = methods.fit(make_job(tmp_path, study(), method=method, epochs=6, members=1, batch_size=100)).estimator
-    assert pehe(estimator) < 0.25
-    assert {tensor.dtype for tensor in estimator.state().values()} == {torch.float32}
+    monkeypatch.setattr("pipcfr_cli.engine.step.fast_precision", lambda device, work: torch.bfloat16)
+    fit = methods.fit(make_job(tmp_path, study(), method=method, epochs=6, members=1, batch_size=100))
+    assert pehe(fit) < 0.25
+    assert fit.predict(NEW_X).outcomes.dtype == torch.float32
 
 
 def test_bfloat16_is_not_used_on_a_cpu_without_it(monkeypatch):
@@ -121,7 +117,7 @@ def test_an_interrupted_run_resumes_to_the_predictions_of_an_unbroken_one(job, t
         methods.fit(job)
     with Checkpoint(tmp_path / "run", "same", resume=True) as job.checkpoint:
         resumed = methods.fit(job)
-    assert torch.equal(resumed.estimator.predict(NEW_X).outcomes, unbroken.estimator.predict(NEW_X).outcomes)
+    assert torch.equal(resumed.predict(NEW_X).outcomes, unbroken.predict(NEW_X).outcomes)
     assert resumed.curves == unbroken.curves
     assert len(reports) - len(set(reports)) <= 3  # at most one block's steps were done twice
     assert not (tmp_path / "run").exists()
@@ -151,8 +147,8 @@ RUN = """
 import os, signal, sys, pathlib, torch
 from studies import *
 from pipcfr_cli import methods
-from pipcfr_cli.rows import store, team
-from pipcfr_cli.training import checkpoint
+from pipcfr_cli.engine import store, team
+from pipcfr_cli.engine import checkpoint
 
 folder, last_step = pathlib.Path(sys.argv[1]), int(sys.argv[2])
 store.BLOCK_BYTES, checkpoint.SECONDS_APART, checkpoint.TIME_SHARE = 30_000, 0, 1e9
@@ -165,8 +161,8 @@ with team.join(torch.device("cpu")) as processes:
     for name in ("resumed", "unbroken"):
         job.checkpoint = checkpoint.Checkpoint(folder / name, team=processes, resume=True)
         resumed = bool(job.checkpoint.load("Training pipcfr-paper"))
-        estimator = methods.fit(job).estimator
-        result = resumed, pehe(estimator), estimator.predict(NEW_X).outcomes
+        fit = methods.fit(job)
+        result = resumed, pehe(fit), fit.predict(NEW_X).outcomes
         torch.save(result, folder / f"{name}.{processes.rank}")
     assert "torch._dynamo" not in sys.modules, "importing the compiler costs a second"
 """
@@ -191,4 +187,4 @@ def test_two_processes_with_unequal_shares_match_one_and_resume_after_sigkill(tm
     for other in ("resumed.1", "unbroken.0"):
         assert torch.equal(torch.load(tmp_path / other)[2], predictions)
     alone = methods.fit(make_job(tmp_path, study(2000), method="pipcfr-paper", epochs=5, batch_size=100))
-    assert error < pehe(alone.estimator) + 0.05
+    assert error < pehe(alone) + 0.05

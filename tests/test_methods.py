@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from studies import NEW_X, make_job, part, pehe, study
+from studies import NEW_X, make_job, part, pehe, saved, study
 
 from pipcfr_cli import methods
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.settings import CATALOGUE, Settings
-from pipcfr_cli.tensorfile import Format
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.settings import CATALOGUE, Settings
+from pipcfr_cli.engine.prediction import predictor_of
 
 METHODS = [method for method in CATALOGUE if method != "pipcfr"]
 VARIANTS = [
@@ -24,7 +24,7 @@ VARIANTS = [
 @pytest.fixture(autouse=True)
 def small_forest(monkeypatch, request):
     if "causal-forest" in request.node.name:
-        monkeypatch.setattr("pipcfr_cli.methods.forest.TREES", 40)
+        monkeypatch.setattr("pipcfr_cli.methods.trees.forest.TREES", 40)
 
 
 def quick_job(folder, data, method, arms=2, epochs=2, batch_size=100, **others):
@@ -39,15 +39,11 @@ def test_a_method_recovers_the_effects_of_two_arms_and_reloads(tmp_path, variant
     data = replace(data, observed=observed, y=np.where(observed, data.y, 30).astype(np.float32))
     job = quick_job(tmp_path, data, arms=3, epochs=6, **variant)
     fit = methods.fit(job)
-    estimator = fit.estimator
     assert any("chance of having one" in note for note in fit.notes)
-    assert pehe(estimator) < 0.35  # the best constants score 0.79
-    assert (estimator.predict(NEW_X).outcomes[:, 0] - 0.5 * NEW_X[:, 0]).abs().mean() < 0.25
+    assert pehe(fit) < 0.35  # the best constants score 0.79
+    assert (fit.predict(NEW_X).outcomes[:, 0] - 0.5 * NEW_X[:, 0]).abs().mean() < 0.25
     if CATALOGUE[job.settings.method].saves:
-        file = Format("model", 1, "")
-        file.write(tmp_path / "model", {}, estimator.state())
-        again = methods.load(job.settings, job.store.shape, file.read(tmp_path / "model")[1])
-        assert torch.equal(again.predict(NEW_X).outcomes, estimator.predict(NEW_X).outcomes)
+        torch.testing.assert_close(predictor_of(saved(fit))(NEW_X).outcomes, fit.predict(NEW_X).outcomes)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -58,7 +54,7 @@ def test_batches_and_folds_with_one_arm_give_finite_predictions(tmp_path, method
     data = replace(data, x=data.x[:, :0], s=data.s[:, :0]) if bare else data
     job = quick_job(tmp_path, data, method, epochs=1, batch_size=8)
     fit, rows = methods.fit(job), job.store.sample(40)
-    assert fit.estimator.predict(rows.x).outcomes.isfinite().all()
+    assert fit.predict(rows.x).outcomes.isfinite().all()
     assert fit.held_out(rows[rows.fold == 0]).outcomes.isfinite().all()
     assert all(np.isfinite(curve).all() for curve in fit.curves.values())
 
@@ -85,7 +81,7 @@ def test_row_weights_are_honoured(tmp_path, method):
     data = study(2000)
     counts = data.position % 2 == 0
     data = replace(data, weight=np.float32(np.where(counts, 1.99, 0.01)), y=np.where(counts, data.y, -data.y))
-    assert pehe(methods.fit(quick_job(tmp_path, data, method, epochs=6)).estimator) < 0.35  # unweighted: 0.71
+    assert pehe(methods.fit(quick_job(tmp_path, data, method, epochs=6))) < 0.35  # unweighted: 0.71
 
 
 @pytest.mark.parametrize("method", ["dragonnet", "tarnet", "dr-learner"])
@@ -101,15 +97,15 @@ def test_known_propensities_and_missing_outcomes_are_corrected_for(tmp_path, met
     else:
         seen = rng.random(4000) < np.where(arm, chance, 1 - chance)
         data = replace(data, observed=seen, y=data.y * seen, s=np.float32(hidden)[:, None])
-    estimator = methods.fit(quick_job(tmp_path, data, method, epochs=12)).estimator
-    assert estimator.predict(NEW_X).effects.mean() == pytest.approx(0.5, abs=0.2)  # uncorrected: 1.7
+    fit = methods.fit(quick_job(tmp_path, data, method, epochs=12))
+    assert fit.predict(NEW_X).effects.mean() == pytest.approx(0.5, abs=0.2)  # uncorrected: 1.7
 
 
 def test_lightgbm_keeps_to_one_thread_on_macos():
     script = """
-import ctypes, sys, lightgbm, pipcfr_cli.methods.base, pipcfr_cli.training.job
+import ctypes, sys, lightgbm, pipcfr_cli.methods.result, pipcfr_cli.engine.job
 sys.platform, most = "darwin", ctypes.c_int()
-import pipcfr_cli.methods.boosting
+import pipcfr_cli.methods.trees.boosting
 lightgbm.basic._LIB.LGBM_GetMaxThreads(ctypes.byref(most))
 print(most.value)
 """
@@ -117,13 +113,13 @@ print(most.value)
 
 
 def test_methods_that_hold_rows_in_memory_say_so(tmp_path, monkeypatch):
-    monkeypatch.setattr("pipcfr_cli.methods.boosting.MOST_CELLS", 2000)
+    monkeypatch.setattr("pipcfr_cli.methods.trees.boosting.MOST_CELLS", 2000)
     notes = methods.fit(make_job(tmp_path, part(study(), slice(300)), method="x-learner")).notes
     assert notes == ["x-learner holds its rows in memory: here a sample of 100 of the 300."]
 
 
 def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
-    monkeypatch.setattr("pipcfr_cli.extras.find_spec", lambda package: None)
+    monkeypatch.setattr("pipcfr_cli.core.extras.find_spec", lambda package: None)
     with pytest.raises(InputError, match=r'lightgbm.*pip install "\.\[trees\]"'):
         methods.fit(make_job(tmp_path, study(50), method="r-learner"))
 

@@ -5,9 +5,9 @@ import torch
 from sklearn.metrics.pairwise import rbf_kernel
 from torch.nn.functional import elu, normalize
 
-from pipcfr_cli.nn import distances
-from pipcfr_cli.nn.layers import Mlp
-from pipcfr_cli.nn.losses import pip_loss
+from pipcfr_cli.engine.layers import Mlp
+from pipcfr_cli.methods.neural import distances
+from pipcfr_cli.methods.neural.losses import pip_loss
 
 
 @pytest.fixture

@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-from studies import make_job, study
+from studies import make_job, saved, study
 
 from pipcfr_cli import methods
-from pipcfr_cli.methods.backbones import Cfrnet, Design
-from pipcfr_cli.methods.paper import PLAN, Pipcfr
-from pipcfr_cli.training.loop import train
+from pipcfr_cli.engine import train
+from pipcfr_cli.methods.neural.backbones import Cfrnet, Design
+from pipcfr_cli.methods.neural.paper import PHI_WIDTH, PLAN, Pipcfr
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,6 @@ def test_the_teacher_uses_s_to_impute_and_the_fit_warns_of_no_guards(tmp_path):
     def error(outcomes):
         return (outcomes.gather(1, other[:, None])[:, 0] - truth).std()
 
-    assert error(fit.impute(rows)) < 0.7 * error(fit.estimator.predict(rows.x).outcomes)
+    assert error(fit.impute(rows)) < 0.7 * error(fit.predict(rows.x).outcomes)
     assert "no guards" in fit.notes[0]
-    assert not any("phi" in name or "teacher" in name for name in fit.estimator.state())
+    assert not any(PHI_WIDTH in constant.shape[-1:] for constant in saved(fit).constants.values())

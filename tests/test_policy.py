@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.policy import Policy, Recommender
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.model.policy import Policy, Recommender
 
 TWO, THREE = ["none", "mail"], ["none", "mail", "call"]
 
@@ -41,8 +41,8 @@ def test_a_budget_is_filled_exactly_when_all_rows_tie():
 
 def test_tied_rows_share_the_places_in_evaluation():
     effects = np.array([[5.0], [2], [2], [2], [2], [-1]])
-    chances = Recommender(Policy(budget=0.5), TWO, lambda: [effects]).chances(effects)
-    assert chances[:, 0].tolist() == [1, 0.5, 0.5, 0.5, 0.5, 0]
+    probabilities = Recommender(Policy(budget=0.5), TWO, lambda: [effects]).probabilities(effects)
+    assert probabilities[:, 0].tolist() == [1, 0.5, 0.5, 0.5, 0.5, 0]
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

@@ -66,7 +66,8 @@ def test_a_model_trained_on_a_gpu_scores_alike_on_a_cpu(new, sample_data, tmp_pa
 
 def test_batch_size_changes_nothing(expected, new, sample_model, monkeypatch):
     monkeypatch.setattr("pipcfr_cli.tables.table.BATCH_ROWS", 70)
-    monkeypatch.setattr("pipcfr_cli.scoring.CHUNK_ROWS", 32)
+    monkeypatch.setattr("pipcfr_cli.model.program.FEWEST_CHUNK_ROWS", 32)
+    monkeypatch.setattr("pipcfr_cli.model.program.CHUNK_CELLS", {"cpu": 0})
     assert_frame_equal(predict(new, sample_model), expected, abs_tol=1e-3)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pipcfr_cli.roles import load_roles
+from pipcfr_cli.core.roles import load_roles
 
 MESSY = {
     "anemone_decimal_comma": (20, 107.0338),

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from pipcfr_cli import train
-from pipcfr_cli.evaluation.footprint import Footprint, RowHashes
+from pipcfr_cli.model.footprint import Footprint, RowHashes
 from pipcfr_cli.tables import label_key
 
 ROWS = 300

@@ -15,24 +15,10 @@ PACKAGE = ROOT / "pipcfr_cli"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = typer.main.get_command(app).commands
 
-LAYERS = [
-    "errors extras progress names remarks text locks files tensorfile",
-    "roles settings policy predictions",
-    "tables spill",
-    "encoding simulate",
-    "rows",
-    "nn",
-    "training",
-    "surfaces",
-    "nuisance",
-    "methods",
-    "evaluation",
-    "model scoring report",
-    "api",
-    "experiments",
-    "cli __main__",
-]
-HEIGHTS = {name: height for height, layer in enumerate(LAYERS) for name in layer.split()}
+LAYERS = (
+    "core tables encoding stats model engine regression nuisance questions methods evaluation report api research cli"
+)
+HEIGHTS = {name: height for height, name in enumerate([*LAYERS.split(), "__main__"])}
 
 
 def imported_parts(tree):

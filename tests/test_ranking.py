@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pipcfr_cli.evaluation.ranking import Ranking
-from pipcfr_cli.evaluation.tally import Tally, interval
+from pipcfr_cli.stats.ranking import Ranking
+from pipcfr_cli.stats.tally import Tally, interval
 
 SCORES = [4, -1, 2, 0, 3, -2]
 

@@ -12,8 +12,8 @@ import pytest
 import pipcfr_cli
 from pipcfr_cli.cli.summary import print_summary
 from pipcfr_cli.evaluation import wording
-from pipcfr_cli.evaluation.result import Arm, Evaluation, Interval, NamedResponse, PostTreatment, Training
 from pipcfr_cli.report import render
+from pipcfr_cli.stats.results import Arm, Evaluation, Interval, NamedResponse, PostTreatment, Training
 
 ODD = ["<script>", "[red]", "$x$", "=1+1", "{{ 7*7 }}", "</svg>&amp;", "東京", r"$\frac{$"]
 

@@ -15,7 +15,7 @@ PAPER = {"method": "pipcfr-paper", "epochs": 4, "patience": 0}
 HURRIED = """
 import os, signal
 from pipcfr_cli.cli import main
-from pipcfr_cli.training import checkpoint
+from pipcfr_cli.engine import checkpoint
 
 checkpoint.SECONDS_APART, checkpoint.TIME_SHARE = {apart}, float("inf")
 save, saves = checkpoint.Checkpoint.save, []
@@ -42,7 +42,7 @@ def names(folder):
 
 
 def count_saves(monkeypatch, sample_data, settings):
-    from pipcfr_cli.training.checkpoint import Checkpoint
+    from pipcfr_cli.engine.checkpoint import Checkpoint
 
     saves = []
     with monkeypatch.context() as patch:

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import Header
-from pipcfr_cli.roles import Roles, load_roles
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import Header
+from pipcfr_cli.core.roles import Roles, load_roles
 
 HEADER = Header(["id", "Age ", "week10", "week2", "Spend [USD]", "visits", "t", "y", "store"], "data.csv")
 
@@ -33,8 +33,8 @@ def test_text_stays_text(read, encoding):
 @pytest.mark.parametrize(
     ("text", "chances"), [("0.25", [0.25]), ("chance", ["chance"]), ("{no: 0.5, 1: chance}", [0.5, "chance"])]
 )
-def test_a_propensity_is_a_number_a_column_or_one_for_each_arm(read, text, chances):
-    assert read(f"X: []\nT: t\nY: y\npropensity: {text}").chances == chances
+def test_a_propensity_is_a_number_a_column_or_one_for_each_arm(read, text, propensities):
+    assert read(f"X: []\nT: t\nY: y\npropensity: {text}").propensities == propensities
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,13 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from pipcfr_cli.simulate import SIMULATORS, Design, simulate
-from pipcfr_cli.simulate.synthetic import WIDTH, System
+from pipcfr_cli.research.simulate import SIMULATORS, simulate
+from pipcfr_cli.research.simulate.study import Scenario
+from pipcfr_cli.research.simulate.synthetic import WIDTH, System
 
 
 def drawn(name, seed=0, **design):
-    return pl.concat(simulate(name, Design(**design), seed).parts)
+    return pl.concat(simulate(name, Scenario(**design), seed).parts)
 
 
 def assert_means_hold(table, treated, y):
@@ -45,7 +46,7 @@ def test_outcomes_scatter_around_their_stated_means(name, design):
 
 @pytest.mark.parametrize("length", [1, 25])
 def test_the_synthetic_truth_counts_the_later_treatments(length):
-    system, rows = System(Design(length=length, noise=0), np.random.default_rng(0)), 10_000
+    system, rows = System(Scenario(length=length, noise=0), np.random.default_rng(0)), 10_000
     for index in (-2, 0, 2):
         x = index * system.state_to_t[None] / (system.state_to_t @ system.state_to_t)
         states = np.broadcast_to(x, (rows, WIDTH))
@@ -91,7 +92,7 @@ def test_only_an_earlier_simulation_is_overwritten(pipcfr):
 def test_the_users_ihdp_is_used_as_it_is(tmp_path):
     own = drawn("ihdp", seed=5, rows=100, length=1).select(r"^x\d+$", "t", "y", "mu0", "mu1")
     own.write_csv(tmp_path / "ihdp.csv")
-    simulation = simulate("ihdp", Design(length=1, source=tmp_path / "ihdp.csv"))
+    simulation = simulate("ihdp", Scenario(length=1, source=tmp_path / "ihdp.csv"))
     assert not simulation.notes
     assert_frame_equal(pl.concat(simulation.parts)[own.columns].sort("y"), own.sort("y"), check_dtypes=False)
 

@@ -5,13 +5,13 @@ import pytest
 import torch
 from scipy.stats import multivariate_normal
 
-from pipcfr_cli.methods.centring import pooled
-from pipcfr_cli.rows import Team
-from pipcfr_cli.surfaces.averaging import Prior, average
-from pipcfr_cli.surfaces.levels import Residuals, fit_levels, likeness
-from pipcfr_cli.surfaces.logs import find_logs
-from pipcfr_cli.surfaces.noise import fit_noise
-from pipcfr_cli.surfaces.ridge import fit_ridge
+from pipcfr_cli.engine import Team
+from pipcfr_cli.methods.default.centring import pooled
+from pipcfr_cli.regression.averaging import Prior, average
+from pipcfr_cli.regression.levels import Residuals, fit_levels, intraclass_correlation
+from pipcfr_cli.regression.logs import find_logs
+from pipcfr_cli.regression.noise import fit_noise
+from pipcfr_cli.regression.ridge import fit_ridge
 
 
 def normal(*shape, seed=0):
@@ -49,7 +49,7 @@ def test_levels_are_a_mixed_model_and_leave_a_rows_own_residual_out():
     group = torch.arange(6000) % 1000
     values = (normal(1000)[group] + normal(6000, seed=1))[:, None]
     rows = Residuals(torch.stack([torch.arange(6000) // 6, group], 1), values, torch.ones(6000))
-    assert likeness(group, values, rows.weight).share == pytest.approx(0.5, abs=0.05)
+    assert intraclass_correlation(group, values, rows.weight).share == pytest.approx(0.5, abs=0.05)
     levels = fit_levels(rows, lambda: [rows], [0, 1], Team(torch.device("cpu")))
     (level,) = levels.parts
     others = values[group == 0][1:].sum() / (5 + level.pooling)

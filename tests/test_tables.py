@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipcfr_cli.errors import InputError
+from pipcfr_cli.core.errors import InputError
 from pipcfr_cli.tables import (
     CsvOptions,
     csv_file,
@@ -96,7 +96,7 @@ def test_csv_as_people_save_it(opened, form):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-8-sig"])
 @pytest.mark.parametrize("sample", range(36, 52, 2))
 def test_the_encoding_does_not_depend_on_where_its_sample_ends(opened, monkeypatch, encoding, sample):
-    monkeypatch.setattr("pipcfr_cli.text.SAMPLE_BYTES", sample)
+    monkeypatch.setattr("pipcfr_cli.core.text.SAMPLE_BYTES", sample)
     assert set(whole(opened(("n,name\n" + "1,€😀é€😀é\n" * 9).encode(encoding)), ["name"])["name"]) == {"€😀é€😀é"}
 
 

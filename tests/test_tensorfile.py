@@ -1,22 +1,22 @@
+import numpy as np
 import pytest
-import torch
-from safetensors.torch import load_file
+from safetensors.numpy import load_file
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.tensorfile import Format
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.tensorfile import Format
 
 MODEL = Format("model", 1, "Train it again.")
 
 
 @pytest.fixture
 def path(tmp_path):
-    weights = torch.arange(6.0).view(2, 3)
+    weights = np.arange(6.0).reshape(2, 3)
     MODEL.write(tmp_path / "file", {"zeros": "0" * 70, "name": "é"}, {"a": weights, "shared": weights.T})
     return tmp_path / "file"
 
 
 def test_it_reads_what_it_wrote_and_stays_a_safetensors_file(path):
-    header, tensors = MODEL.read(path)
+    _, header, tensors = MODEL.read(path)
     assert header == {"zeros": "0" * 70, "name": "é"}
     assert tensors["shared"].tolist() == load_file(path)["shared"].tolist() == [[0, 3], [1, 4], [2, 5]]
 
@@ -34,7 +34,7 @@ def test_a_cut_or_a_change_at_any_byte_is_refused(path):
 def test_another_kind_or_version_is_refused(path):
     with pytest.raises(InputError, match="is a pipcfr model, not a checkpoint"):
         Format("checkpoint", 1, "").read(path)
-    assert Format("model", 2, "").read(path)[0]["name"] == "é"
+    assert Format("model", 2, "").read(path).header["name"] == "é"
     Format("model", 2, "").write(path, {}, {})
     with pytest.raises(InputError, match="format version 2, and this pipcfr reads up to 1"):
         MODEL.read(path)

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from pipcfr_cli import predict, train
-from pipcfr_cli.roles import load_roles
+from pipcfr_cli.core.roles import load_roles
 
 ROLES = {"X": ["a", "b"], "T": "t", "Y": "y"}
 

@@ -12,19 +12,20 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from pipcfr_cli import files
-from pipcfr_cli.encoding import Study, encode_rows
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.evaluation.footprint import RowHashes
-from pipcfr_cli.evaluation.result import Evaluation
-from pipcfr_cli.progress import Progress, silent
-from pipcfr_cli.remarks import without_details
-from pipcfr_cli.settings import Settings, check_installed, flag_of
+from pipcfr_cli.core import files
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.extras import require_torch
+from pipcfr_cli.core.progress import Progress, silent
+from pipcfr_cli.core.remarks import without_details
+from pipcfr_cli.core.settings import Settings, check_installed, flag_of
+from pipcfr_cli.encoding import Outline, Study, encode_rows
+from pipcfr_cli.model.footprint import RowHashes
+from pipcfr_cli.stats.results import Evaluation
 from pipcfr_cli.tables import Table, check_format
 
 if TYPE_CHECKING:
-    from pipcfr_cli.evaluation.grouping import Grouping
-    from pipcfr_cli.rows import Store, Team
+    from pipcfr_cli.engine import Store, Team
+    from pipcfr_cli.evaluation.grouping import Subgroups
 
 
 @dataclass(frozen=True)
@@ -79,20 +80,31 @@ def stored(
     scratch: Path | None = None,
     seed: int = 0,
     progress: Progress = silent,
-    by: Grouping | None = None,
+    by: Subgroups | None = None,
     hashes: RowHashes | None = None,
 ) -> Iterator[Store]:
     """This process's share of the table, encoded into a scratch folder that is then removed. `hashes` sees it."""
-    from pipcfr_cli.rows import Shape, Store
+    from pipcfr_cli.engine import Store
+    from pipcfr_cli.engine.store import Widths
 
-    shape = Shape(study.x.width, study.s.width, len(study.arms))
+    shape = Widths(study.x.width, study.s.width, len(study.arms))
     with files.scratch(scratch, study.rows * shape.row_bytes // team.size) as folder:
         extra, extra_columns = (by.codes, by.columns) if by else (None, [])
         batches = encode_rows(table, study, team.rank, team.size, progress, extra, extra_columns)
         yield Store(hashes.watching(batches) if hashes else batches, study.rows, shape, folder, team, seed)
 
 
-def write_report(path: Path, result: Evaluation, study: Study, opener: files.Opener) -> None:
+def scoring_device(name: str) -> Any:
+    """None for NumPy, which needs no torch and is faster than sending rows to a GPU; one is used only by name."""
+    if name in ("auto", "cpu"):
+        return None
+    require_torch(f"--device {name}")
+    from pipcfr_cli.engine.team import choose_device
+
+    return choose_device(name)
+
+
+def write_report(path: Path, result: Evaluation, study: Outline, opener: files.Opener) -> None:
     from pipcfr_cli.report import render
 
     shown = result.model_copy(update={"warnings": without_details(result.warnings)})

@@ -3,22 +3,24 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipcfr_cli import files
-from pipcfr_cli.api.common import paths_among, stored, write_report
+from pipcfr_cli.api.common import paths_among, scoring_device, stored, write_report
 from pipcfr_cli.api.predicting import about_cautions
 from pipcfr_cli.api.truth import Truth
-from pipcfr_cli.encoding import Study, resurvey
+from pipcfr_cli.core import files
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.extras import require_torch
+from pipcfr_cli.core.names import Header, fold, listing
+from pipcfr_cli.core.progress import Progress, silent
+from pipcfr_cli.core.remarks import with_detail
+from pipcfr_cli.encoding import Outline, Study, resurvey
 from pipcfr_cli.encoding.kinds import with_treatment
-from pipcfr_cli.errors import InputError
 from pipcfr_cli.evaluation.concerns import about_training_rows
-from pipcfr_cli.evaluation.footprint import RowHashes
 from pipcfr_cli.evaluation.grouping import group_rows
-from pipcfr_cli.evaluation.result import Arm, Evaluation, Matching
-from pipcfr_cli.model import Card, Location, Model, load
-from pipcfr_cli.names import Header, fold, listing
-from pipcfr_cli.policy import Policy
-from pipcfr_cli.progress import Progress, silent
-from pipcfr_cli.remarks import with_detail
+from pipcfr_cli.model.file import Card, Location, Model, load
+from pipcfr_cli.model.footprint import RowHashes
+from pipcfr_cli.model.policy import Policy
+from pipcfr_cli.model.scoring import Predictor
+from pipcfr_cli.stats.results import Arm, Evaluation, Matching
 from pipcfr_cli.tables import CsvOptions, Source, Table, open_table
 
 
@@ -57,13 +59,7 @@ def evaluate(
     study, unused = _beside_truth(table, card, progress) if known else (_surveyed(table, card, progress), [])
     groups = group_rows(table, by, study.roles.T) if study and by else None
 
-    from pipcfr_cli.evaluation.judge import judge
-    from pipcfr_cli.nuisance import fit_nuisance
-    from pipcfr_cli.rows.team import Team, choose_device
-    from pipcfr_cli.scoring import Predictor
-    from pipcfr_cli.training.job import Job
-
-    predictor = Predictor(saved, choose_device(device))
+    predictor = Predictor(saved, scoring_device(device))
     if known:
         batches = table.batches([*trained.x.sources, *known.keys], trained.x.width)
         errors = known.errors(predictor.frames(batches, known.keys), scratch)
@@ -72,22 +68,21 @@ def evaluate(
         for _ in predictor.frames(with_treatment(batch, trained.roles.T) for batch in batches):
             progress("Scoring", predictor.rows, table.rows)
     if study:
-        hashes = RowHashes()
-        with stored(
-            table, study, Team(predictor.device), scratch, progress=progress, by=groups, hashes=hashes
-        ) as store:
-            nuisance = fit_nuisance(Job(store, study.outcome, progress=progress))
+        require_torch("Judging by T and Y")
+        from pipcfr_cli.engine import Job, Team
+        from pipcfr_cli.engine.prediction import predictor_of
+        from pipcfr_cli.engine.team import choose_device
+        from pipcfr_cli.evaluation.judge import judge
+        from pipcfr_cli.questions import ask
+
+        hashes, team, predict = RowHashes(), Team(choose_device(device)), predictor_of(saved.program)
+        with stored(table, study, team, scratch, progress=progress, by=groups, hashes=hashes) as store:
+            as_spelt = study.model_copy(update={"arms": trained.arms})  # by the model
+            question = ask(Job(store, study.outcome, progress=progress), as_spelt)
             result = judge(
-                store,
-                nuisance,
-                lambda rows: predictor.estimator.predict(rows.x),
-                study.model_copy(update={"arms": trained.arms}),  # as the model spells them
-                cross_fitted=False,
-                policy=policy,
-                by=groups,
-                matched=matched,
+                question, lambda rows: predict(rows.x), cross_fitted=False, policy=policy, by=groups, matched=matched
             )
-        shared = card.footprint.shared(hashes) if card.footprint else float(study.content == trained.content)
+        shared = card.footprint.shared(hashes) if card.footprint else float(study.content == card.content)
         result.warnings[:0] = [*about_training_rows(shared), *study.warnings]
     else:
         result = Evaluation(
@@ -132,7 +127,7 @@ def _beside_truth(table: Table, card: Card, progress: Progress) -> tuple[Study |
 
 
 def _truth(
-    source: Source | None, table: Table, trained: Study, matched: Matching | None, csv: CsvOptions | None
+    source: Source | None, table: Table, trained: Outline, matched: Matching | None, csv: CsvOptions | None
 ) -> Truth | None:
     """The truth if there is one; if not, the table must have T and Y."""
     if matched not in (None, "knn", "psm"):

@@ -3,26 +3,28 @@
 from dataclasses import replace
 from pathlib import Path
 
-import torch
+import numpy as np
+from torch import Tensor
 
 from pipcfr_cli import methods
 from pipcfr_cli.api.common import Outputs, stored, write_report
-from pipcfr_cli.encoding import Encoder, Study, encode_batch
-from pipcfr_cli.evaluation.footprint import Footprint, RowHashes
+from pipcfr_cli.core.files import Delivery, Opener
+from pipcfr_cli.core.progress import Progress
+from pipcfr_cli.core.settings import Settings
+from pipcfr_cli.encoding import Study, encode_batch
+from pipcfr_cli.engine import Job, Prediction, Rows, Store
+from pipcfr_cli.engine.checkpoint import Checkpoint
+from pipcfr_cli.engine.store import CHUNK_ROWS, as_array, in_full_precision
+from pipcfr_cli.engine.team import choose_device, join
 from pipcfr_cli.evaluation.judge import account, judge
 from pipcfr_cli.evaluation.missingness import showing_who_is_missing
-from pipcfr_cli.files import Delivery, Opener
-from pipcfr_cli.methods.base import Fit, Prediction
-from pipcfr_cli.model import FORMAT, Card, Model
-from pipcfr_cli.nuisance import fit_nuisance
-from pipcfr_cli.progress import Progress
-from pipcfr_cli.rows import Store
-from pipcfr_cli.rows.team import choose_device, join
-from pipcfr_cli.scoring import CHUNK_ROWS, Predictor
-from pipcfr_cli.settings import Settings
+from pipcfr_cli.evaluation.scored import PredictRows
+from pipcfr_cli.model.file import Card, Model
+from pipcfr_cli.model.footprint import Footprint, RowHashes
+from pipcfr_cli.model.scoring import Predictor
+from pipcfr_cli.model.tracing import trace
+from pipcfr_cli.questions import ask
 from pipcfr_cli.tables import Batch, Table, write_table
-from pipcfr_cli.training.checkpoint import Checkpoint
-from pipcfr_cli.training.job import Job
 
 
 def run(
@@ -36,56 +38,60 @@ def run(
     scratch: Path | None,
     progress: Progress,
 ) -> Model:
-    fingerprint, hashes = f"{study.fingerprint} {settings.model_dump_json()}", RowHashes()
+    identity, hashes = {"data": study.fingerprint, "settings": settings.model_dump(exclude_none=True)}, RowHashes()
     with (
         join(choose_device(device)) as team,
-        Checkpoint(outputs.checkpoint, fingerprint, team, resume) as checkpoint,
+        Checkpoint(outputs.checkpoint, identity, team, resume) as checkpoint,
         stored(table, study, team, scratch, settings.seed, progress, hashes=hashes) as store,
     ):
-        job = Job(store, study.outcome, settings, checkpoint, progress)
-        nuisance = fit_nuisance(job)
-        fit = methods.fit(job, nuisance)
+        # Format 1 encoded such columns in another way, so its stages do not hold for them.
+        scope = "special columns/" if study.x.special or study.s.special else ""
+        question = ask(Job(store, study.outcome, settings, checkpoint, progress, scope), study)
+        fit = methods.fit(question.job, question.nuisance)
+
+        def held_out(rows: Rows) -> Prediction:
+            return question.completed(fit.held_out(rows), rows.x, rows.fold)
+
+        def predict(x: Tensor) -> dict[str, Tensor]:
+            propensities = question.nuisance.propensity.predict(x.T)
+            return question.completed(fit.predict(x.T), x.T).outputs() | {"propensities": propensities}
+
         progress("Evaluating", 0, None)
-        summary = judge(store, nuisance, fit.held_out, study, cross_fitted=True, best=fit.averages)
+        summary = judge(question, held_out, cross_fitted=True, best=fit.averages)
         summary.training = account(fit, settings.method, study)
         summary.warnings[:0] = checkpoint.warnings + study.warnings
         card = Card(
-            format=FORMAT.version,
             settings=settings,
-            study=study.model_copy(update={"s": Encoder(), "content": "", "fingerprint": ""}),
+            study=study.outline(),
             summary=summary,
             footprint=Footprint.of(RowHashes.joined(team.gather(hashes))),
             showing_missing=showing_who_is_missing(store, study),
         )
-        model = Model.of(card, estimator=fit.estimator.state(), propensity=nuisance.propensity.state())
+        model = Model(card, trace(predict, study.x.width))
         if team.leads and outputs.model:
             model.save(outputs.model, delivery.open)
         if team.leads and outputs.scores:
-            _write_scores(outputs.scores, table, study, store, fit, model, delivery.open)
+            _write_scores(outputs.scores, table, study, store, held_out, model, delivery.open)
         if team.leads and outputs.report:
             write_report(outputs.report, summary, study, delivery.open)
         delivery.finish()
     return model
 
 
-def _write_scores(path: Path, table: Table, study: Study, store: Store, fit: Fit, model: Model, opener: Opener) -> None:
+def _write_scores(
+    path: Path, table: Table, study: Study, store: Store, held_out: PredictRows, model: Model, opener: Opener
+) -> None:
     """A row with no treatment was seen by no member, so it keeps the whole model's prediction."""
-    device = store.team.device
 
-    def leave_out(batch: Batch, prediction: Prediction) -> Prediction:
-        rows = store.as_rows(encode_batch(batch, study)[1]).apply(lambda field: field.to(device))
-        places = torch.searchsorted(torch.tensor(batch.positions, device=device), rows.position)
-        for start in range(0, len(rows), CHUNK_ROWS):
-            chunk, chosen = rows[start : start + CHUNK_ROWS], places[start : start + CHUNK_ROWS]
-            unseen = fit.held_out(replace(chunk, x=chunk.x.float(), s=chunk.s.float()))
-            prediction.outcomes[chosen] = unseen.outcomes.to(prediction.outcomes)
-            if prediction.errors is not None and unseen.errors is not None:
-                prediction.errors[chosen] = unseen.errors.to(prediction.errors)
-        return prediction
+    def leave_out(batch: Batch, outputs: dict[str, np.ndarray]) -> None:
+        for rows in store.as_rows(encode_batch(batch, study)[1]).split(CHUNK_ROWS):
+            unseen = held_out(in_full_precision(rows.apply(lambda field: field.to(store.team.device))))
+            for name, values in unseen.outputs().items():
+                outputs[name][:, batch.positions.searchsorted(rows.position.numpy())] = as_array(values)
 
     # Training never looked at the cells of rows with no treatment, such as notes, so they must not stop it now.
     batches = table.batches(study.roles.columns, study.x.width + study.s.width)
     lenient = (replace(batch, problems={}, totals_line=None) for batch in batches)
     with write_table(path, opener) as write:
-        for frame in Predictor(model, device).frames(lenient, [study.roles.id] if study.roles.id else [], leave_out):
+        for frame in Predictor(model).frames(lenient, [study.roles.id] if study.roles.id else [], leave_out):
             write(frame)

@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from pipcfr_cli import files
-from pipcfr_cli.api.common import paths_among
+from pipcfr_cli.api.common import paths_among, scoring_device
+from pipcfr_cli.core import files
+from pipcfr_cli.core.progress import Progress, silent
 from pipcfr_cli.evaluation.concerns import about_targeting
-from pipcfr_cli.model import Location, Model, load
-from pipcfr_cli.policy import Policy, Recommender
-from pipcfr_cli.predictions import Layout, Receipt
-from pipcfr_cli.progress import Progress, silent
-from pipcfr_cli.spill import Spill
+from pipcfr_cli.model.columns import PredictionColumns, Receipt
+from pipcfr_cli.model.file import Location, Model, load
+from pipcfr_cli.model.policy import Policy, Recommender
+from pipcfr_cli.model.scoring import Predictor
 from pipcfr_cli.tables import CsvOptions, Source, check_format, open_table, write_table
+from pipcfr_cli.tables.spill import Spill
 
 MOST_REASONS = 5  # for caution, that get a warning each
 
@@ -84,7 +85,7 @@ class Request:
         header.require(self.study.x.sources)
         wanted = [*(name for name in identity if name in header), *keep]
         self.carried = list(dict.fromkeys(name for pattern in wanted for name in header.match(pattern)))
-        self.layout = Layout(self.study.arms)
+        self.layout = PredictionColumns(self.study.arms)
         self.layout.check(self.carried)
         if policy:
             policy.costs(self.study.arms)
@@ -96,7 +97,7 @@ class Request:
         elif self.policy.budget is None:
             yield from self._recommended(frames, Recommender(self.policy, self.study.arms, list))
         else:  # no row can be decided until all are scored
-            row_bytes = 8 * len(self.layout.columns) + 16 * (len(self.carried) + 1)
+            row_bytes = 8 * len(self.layout.numbers) + 16 * (len(self.carried) + 1)
             with files.scratch(scratch, row_bytes * (self.table.rows or 0)) as folder:
                 spill = Spill(folder, "predictions")
                 for frame in frames:
@@ -105,10 +106,7 @@ class Request:
                 yield from self._recommended(spill.frames(), recommender)
 
     def _scored(self, progress: Progress) -> Iterator[pl.DataFrame]:
-        from pipcfr_cli.rows.team import choose_device
-        from pipcfr_cli.scoring import Predictor
-
-        predictor, encoder = Predictor(self.model, choose_device(self.device)), self.study.x
+        predictor, encoder = Predictor(self.model, scoring_device(self.device)), self.study.x
         batches = self.table.batches([*encoder.sources, *self.carried], encoder.width, keep_gaps=not self.carried)
         for frame in predictor.frames(batches, self.carried):
             progress("Scoring", predictor.rows, self.table.rows)

@@ -3,16 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-from pipcfr_cli import files
 from pipcfr_cli.api import leads
 from pipcfr_cli.api.common import Outputs, make_settings, paths_among
+from pipcfr_cli.core import files
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.extras import require_torch
+from pipcfr_cli.core.progress import Progress, silent
+from pipcfr_cli.core.roles import RolesLike, load_roles
+from pipcfr_cli.core.settings import CATALOGUE, FOLDS, NETWORK, Settings, flag_of
 from pipcfr_cli.encoding import survey
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.model import Location, Model
-from pipcfr_cli.predictions import Layout
-from pipcfr_cli.progress import Progress, silent
-from pipcfr_cli.roles import RolesLike, load_roles
-from pipcfr_cli.settings import CATALOGUE, FOLDS, NETWORK, Settings, flag_of
+from pipcfr_cli.model.columns import PredictionColumns
+from pipcfr_cli.model.file import Location, Model
 from pipcfr_cli.tables import CsvOptions, Source, open_table
 
 
@@ -34,6 +35,7 @@ def train(
 
     `settings` are those of `Settings`, such as `method` and `seed`. The checkpoint is kept beside `out`.
     """
+    require_torch("Training")
     idle = _idle(settings)
     chosen = _settings(settings | dict.fromkeys(idle), scores is not None)
     outputs = Outputs(*(None if path is None else Path(path) for path in (out, report, scores)))
@@ -45,7 +47,7 @@ def train(
         with files.scratch(scratch, 0):  # so that a wrong folder is refused before the table is read
             study = survey(table, named, progress)
         study.warnings.extend(f"{flag_of(name)} does not apply to {chosen.method}, and was not used." for name in idle)
-        Layout(study.arms).check([study.roles.id] if study.roles.id else [])
+        PredictionColumns(study.arms).check([study.roles.id] if study.roles.id else [])
 
         from pipcfr_cli.api.fitting import run
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from pipcfr_cli import files
-from pipcfr_cli.errors import InputError
+from pipcfr_cli.core import files
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import nearest
 from pipcfr_cli.evaluation.truth import TruthErrors
-from pipcfr_cli.names import nearest
-from pipcfr_cli.spill import Spill
 from pipcfr_cli.tables import Batch, CsvOptions, Source, Table, open_table
+from pipcfr_cli.tables.spill import Spill
 
 FORMS = (["tau"], ["mu0", "mu1"], ["y0", "y1"])  # the effect, or two outcomes whose difference it is
 JOIN_ROWS = 300_000

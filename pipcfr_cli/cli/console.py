@@ -13,7 +13,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pipcfr_cli.progress import Progress
+from pipcfr_cli.core.progress import Progress
 
 
 class Output(Console):

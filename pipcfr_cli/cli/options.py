@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.evaluation.result import Matching
-from pipcfr_cli.names import listing
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import listing
+from pipcfr_cli.stats.results import Matching
 
 if TYPE_CHECKING:
-    from pipcfr_cli.policy import Policy
+    from pipcfr_cli.model.policy import Policy
 
 CSV, TUNING, POLICY, MACHINE = "Reading the table", "Tuning", "Whom to treat", "Machine"
 MODEL_FILE = Path("model.pipcfr")
@@ -62,7 +62,7 @@ Scratch = Annotated[Path | None, Option(metavar="DIR", help="Where temporary fil
 
 
 def read_policy(value: float | None, costs: list[str] | None, budget: float | None) -> "Policy | None":
-    from pipcfr_cli.policy import Policy
+    from pipcfr_cli.model.policy import Policy
 
     if value is None and not costs and budget is None:
         return None

@@ -7,9 +7,9 @@ from typer import Option
 
 from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
 from pipcfr_cli.cli.options import Data, Dates, Decimal, Encoding, Json, Schema, Separator, Sheet, Threads
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.files import check_outputs, write_whole
-from pipcfr_cli.names import listing
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.files import check_outputs, write_whole
+from pipcfr_cli.core.names import listing
 
 if TYPE_CHECKING:
     from pipcfr_cli.encoding.kinds import Kind
@@ -35,8 +35,8 @@ def init(
     sheet: Sheet = None,
 ) -> None:
     """Write a roles file for a table."""
+    from pipcfr_cli.core.roles import load_roles
     from pipcfr_cli.encoding.draft import ONLY_BEFORE, draft_roles
-    from pipcfr_cli.roles import load_roles
     from pipcfr_cli.tables import CsvOptions, open_table
 
     given = load_roles({"X": pre, "T": treatment, "S": post, "Y": outcome, "control": control, "id": identity})
@@ -72,8 +72,8 @@ def validate(
     sheet: Sheet = None,
 ) -> None:
     """Check a table against its roles, and report every problem."""
+    from pipcfr_cli.core.roles import load_roles
     from pipcfr_cli.encoding import examine
-    from pipcfr_cli.roles import load_roles
     from pipcfr_cli.tables import CsvOptions, open_table
 
     roles = load_roles(schema)
@@ -93,7 +93,7 @@ def validate(
 
 
 def _show_findings(findings: "Findings") -> None:
-    left_out = f"; {findings.untreated:,} without one are left out" if findings.untreated else ""
+    left_out = f"; {findings.missing_treatment:,} without one are left out" if findings.missing_treatment else ""
     say(f"{findings.rows:,} rows with a treatment{left_out}.", "bold")
     for label, (rows, missing) in findings.arms.items():
         control = " (control)" if label == findings.control else ""

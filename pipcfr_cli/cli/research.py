@@ -9,18 +9,18 @@ from typer import Argument, Option
 from pipcfr_cli.cli import options
 from pipcfr_cli.cli.console import print_json, print_table, say, showing_progress, warn
 from pipcfr_cli.cli.options import MACHINE
-from pipcfr_cli.experiments.plans import EXPERIMENTS, MEASURES, Name
+from pipcfr_cli.research.plans import EXPERIMENTS, MEASURES, Name
 
 USUAL_METHODS = ["pipcfr", "pipcfr-paper", "tarnet"]
 
 Simulator = Literal["campaign", "example", "ihdp", "news", "synthetic"]
-Rows = Annotated[int | None, Option(metavar="N", min=10, help="In all; a fifth are kept for testing.")]
+SimulatedRows = Annotated[int | None, Option(metavar="N", min=10, help="In all; a fifth are kept for testing.")]
 
 
 def simulate(
     name: Annotated[Simulator, Argument(metavar="NAME", help="The study.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="The study's name by default.")] = None,
-    rows: Rows = None,
+    rows: SimulatedRows = None,
     seed: options.Seed = 0,
     noise: Annotated[float, Option(metavar="SCALE", help="Of the exogenous noise in S.")] = 1.0,
     length: Annotated[int, Option(metavar="K", min=1, max=500, help="Steps in S (ihdp, news, synthetic).")] = 60,
@@ -28,10 +28,11 @@ def simulate(
     as_json: options.Json = False,
 ) -> None:
     """Write a study whose true effects are known."""
-    from pipcfr_cli.simulate import Design, write_simulation
+    from pipcfr_cli.research.simulate import write_simulation
+    from pipcfr_cli.research.simulate.study import Scenario
 
     with showing_progress() as progress:
-        paths, notes = write_simulation(name, Design(rows, noise, length, source), seed, out or Path(name), progress)
+        paths, notes = write_simulation(name, Scenario(rows, noise, length, source), seed, out or Path(name), progress)
     for note in notes:
         warn(note)
     if as_json:
@@ -47,7 +48,7 @@ def benchmark(
     method: Annotated[list[str] | None, Option(metavar="NAME", help="Run only this one; may be repeated.")] = None,
     ihdp: Annotated[Path | None, Option(metavar="FILE", help="Your copy of IHDP.")] = None,
     news: Annotated[Path | None, Option(metavar="FILE", help="Your copy of the NEWS word counts.")] = None,
-    rows: Rows = None,
+    rows: SimulatedRows = None,
     as_json: options.Json = False,
     epochs: options.Epochs = None,
     members: options.Members = 1,
@@ -59,8 +60,8 @@ def benchmark(
     """Rerun one of the paper's experiments."""
     if jobs > 1 and not threads:
         options.limit_threads(max((os.cpu_count() or 1) // jobs, 1))
-    from pipcfr_cli.experiments.benchmark import Benchmark
-    from pipcfr_cli.experiments.drawing import draw, grouped
+    from pipcfr_cli.research.benchmark import Benchmark
+    from pipcfr_cli.research.drawing import draw, grouped
 
     experiment, sources = EXPERIMENTS[name], {"ihdp": ihdp, "news": news}
     plan = Benchmark(name, out, runs or experiment.runs, sources, rows, {"epochs": epochs, "members": members})
@@ -109,7 +110,7 @@ def compare(
     sheet: options.Sheet = None,
 ) -> None:
     """Rank methods on your own table, by rows that none of them saw."""
-    from pipcfr_cli.experiments.compare import compare
+    from pipcfr_cli.research.compare import compare
     from pipcfr_cli.tables import CsvOptions
 
     with showing_progress() as progress:

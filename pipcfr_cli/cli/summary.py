@@ -2,7 +2,7 @@
 
 from pipcfr_cli.cli.console import print_json, print_table, say, warn
 from pipcfr_cli.evaluation import wording
-from pipcfr_cli.evaluation.result import Evaluation
+from pipcfr_cli.stats.results import Evaluation
 
 VERDICT_STYLES = {"varies": "bold green", "average-only": "bold cyan", "undetected": "bold yellow", None: "bold"}
 

@@ -9,8 +9,8 @@ from pipcfr_cli.api import leads
 from pipcfr_cli.cli import options
 from pipcfr_cli.cli.console import say, showing_progress, warn
 from pipcfr_cli.cli.options import TUNING
-from pipcfr_cli.progress import silent
-from pipcfr_cli.settings import CATALOGUE, Ipm, Teacher
+from pipcfr_cli.core.progress import silent
+from pipcfr_cli.core.settings import CATALOGUE, Backbone, Ipm
 
 METHODS = ", ".join(method for method, entry in CATALOGUE.items() if entry.saves)
 
@@ -32,7 +32,7 @@ def train(
     ] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="Rows in a step.", rich_help_panel=TUNING)] = None,
     members: options.Members = None,
-    teacher: Annotated[Teacher | None, Option(help="For pipcfr-paper.", rich_help_panel=TUNING)] = None,
+    teacher: Annotated[Backbone | None, Option(help="For pipcfr-paper.", rich_help_panel=TUNING)] = None,
     ipm: Annotated[Ipm | None, Option(help="The distance between arms.", rich_help_panel=TUNING)] = None,
     kl_weight: Annotated[float | None, Option(metavar="W", help="For pipcfr-paper.", rich_help_panel=TUNING)] = None,
     device: options.Device = "auto",

@@ -7,9 +7,9 @@ from typer import Argument, Option
 
 from pipcfr_cli.cli import options
 from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import listing
-from pipcfr_cli.settings import flag_of
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import listing
+from pipcfr_cli.core.settings import flag_of
 
 
 def predict(
@@ -112,16 +112,16 @@ def inspect(
 ) -> None:
     """Show a model's roles, settings and summary of training."""
     from pipcfr_cli.cli.summary import print_summary
-    from pipcfr_cli.model import load
+    from pipcfr_cli.model.file import load
 
-    card = load(model).card
+    card = (saved := load(model)).card
     roles = card.study.roles.model_dump(exclude_none=True) | {"control": card.study.arms[0]}
     settings = card.settings.model_dump(exclude_none=True)
     if as_json:
-        about = {"format": card.format, "version": card.version, "settings": settings, "roles": roles}
+        about = {"format": saved.format, "version": card.version, "settings": settings, "roles": roles}
         print_json(about | {"summary": card.summary.to_json()})
         return
-    say(f"{model}: format {card.format}, written by pipcfr {card.version}", "bold")
+    say(f"{model}: format {saved.format}, written by pipcfr {card.version}", "bold")
     say("  " + " ".join(f"{flag_of(name)} {value}" for name, value in settings.items()))
     for role, columns in roles.items():
         if columns:

@@ -2,7 +2,18 @@
 
 from pipcfr_cli.encoding.columns import Feature
 from pipcfr_cli.encoding.encoder import Encoder, Matrix
-from pipcfr_cli.encoding.study import Study, encode_batch, encode_rows
+from pipcfr_cli.encoding.study import Outline, Study, encode_batch, encode_rows
 from pipcfr_cli.encoding.surveying import examine, resurvey, survey
 
-__all__ = ["Encoder", "Feature", "Matrix", "Study", "encode_batch", "encode_rows", "examine", "resurvey", "survey"]
+__all__ = [
+    "Encoder",
+    "Feature",
+    "Matrix",
+    "Outline",
+    "Study",
+    "encode_batch",
+    "encode_rows",
+    "examine",
+    "resurvey",
+    "survey",
+]

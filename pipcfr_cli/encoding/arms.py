@@ -6,10 +6,10 @@ from collections import Counter
 
 import numpy as np
 
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import listing, natural, nearest
+from pipcfr_cli.core.roles import Roles
 from pipcfr_cli.encoding.columns import by_label
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import listing, natural, nearest
-from pipcfr_cli.roles import Roles
 from pipcfr_cli.tables import Batch, label_key
 from pipcfr_cli.tables.cells import flag_synonyms
 
@@ -21,7 +21,7 @@ EVIDENT_CONTROLS = [
     r"0|n|f|none|placebo|hold[ _-]?out|untreated|(not|no)[ _-]treat(ed|ment)|control[ _-]?(group|arm)",
 ]
 
-Chances = list[float | str | None]  # by arm: a number, a column, or None for what the others leave
+Propensities = list[float | str | None]  # by arm: a number, a column, or None for what the others leave
 
 
 class Arms:
@@ -107,7 +107,7 @@ def _find(name: str, labels: list[str], key: str) -> str:
     raise InputError(f"{key} in the roles: the treatment has no arm {name!r}. {nearest(name, labels)}")
 
 
-def known_chances(roles: Roles, arms: list[str], sums: tuple[float, float]) -> Chances:
+def known_propensities(roles: Roles, arms: list[str], sums: tuple[float, float]) -> Propensities:
     """The roles' propensities by arm. `sums` is the least and the most that they add up to in any row."""
     given = roles.propensity
     if given is None:
@@ -119,22 +119,22 @@ def known_chances(roles: Roles, arms: list[str], sums: tuple[float, float]) -> C
             example = ", ".join(f"{arm}: {1 / len(arms):.2f}" for arm in arms)
             raise InputError(f"propensity in the roles: give one for each arm, as in `propensity: {{{example}}}`.")
         given = {arms[1]: given}
-    by_arm = {_find(name, arms, "propensity"): chance for name, chance in given.items()}
+    by_arm = {_find(name, arms, "propensity"): propensity for name, propensity in given.items()}
     absent = [arm for arm in arms if arm not in by_arm]
     if len(absent) > 1 or len(by_arm) < len(given):
         raise InputError(f"propensity in the roles: give just one for each arm of {listing(arms, MAX_ARMS)}.")
-    if any(isinstance(chance, float) and not 0 < chance < 1 for chance in by_arm.values()):
+    if any(isinstance(propensity, float) and not 0 < propensity < 1 for propensity in by_arm.values()):
         raise InputError("propensity in the roles: a chance must be above 0 and below 1, as in 0.5.")
     if sums[1] >= 1 if absent else max(1 - sums[0], sums[1] - 1) > SUM_TOLERANCE:
         raise InputError("propensity in the roles: the chances of all the arms must add up to 1 in every row.")
     return [by_arm.get(arm) for arm in arms]
 
 
-def read_chances(batch: Batch, chances: Chances) -> np.ndarray:
+def read_propensities(batch: Batch, propensities: Propensities) -> np.ndarray:
     """[rows, arms], adding up to 1."""
-    values = np.zeros((len(chances), len(batch)))
-    for arm, chance in enumerate(chances):
-        values[arm] = batch.numbers([chance])[0] if isinstance(chance, str) else chance or 0
-    if None in chances:
-        values[chances.index(None)] = 1 - values.sum(axis=0)
+    values = np.zeros((len(propensities), len(batch)))
+    for arm, propensity in enumerate(propensities):
+        values[arm] = batch.numbers([propensity])[0] if isinstance(propensity, str) else propensity or 0
+    if None in propensities:
+        values[propensities.index(None)] = 1 - values.sum(axis=0)
     return (values / values.sum(axis=0)).T

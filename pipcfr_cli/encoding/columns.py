@@ -11,10 +11,10 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import listing, natural
 from pipcfr_cli.encoding.derived import Derived, Season
 from pipcfr_cli.encoding.kinds import COMMON_LABELS
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import listing, natural
 from pipcfr_cli.tables import label_key
 from pipcfr_cli.tables.cells import FLAGS, brief, flag_synonyms
 from pipcfr_cli.tables.dates import Years
@@ -35,7 +35,7 @@ class Feature:
 class NumberColumn(BaseModel):
     """Encoded as (value - centre) / scale within [low, high]; then any indicator of empty cells; then `derived`."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     name: str
     kind: Literal["number", "flag", "date"]
@@ -125,7 +125,7 @@ def _usual_range(ordered: np.ndarray) -> tuple[float, float]:
 class LabelColumn(BaseModel):
     """An indicator for each slot: the common labels, then all the rare ones, then empty. Two slots need only one."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     name: str
     kind: Literal["label"] = "label"

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import yaml
 
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import listing
+from pipcfr_cli.core.roles import Roles
 from pipcfr_cli.encoding.arms import Arms, evident_control
 from pipcfr_cli.encoding.kinds import Kind, find_kinds, with_treatment
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import listing
-from pipcfr_cli.roles import Roles
 from pipcfr_cli.tables import Table
 
 ONLY_BEFORE = "X must hold only what was known before treatment: one later column there spoils the result in silence."

@@ -15,32 +15,37 @@ from pipcfr_cli.tables.dates import Years
 PLAN = [
     *((name, float) for name in ("centre", "scale", "low", "high", "fill")),
     *((name, bool) for name in ("gaps", "varies")),
-    *((name, int) for name in ("start", "doubt")),  # the column's first feature and first doubt
+    *((name, int) for name in ("start", "caution")),  # the column's first feature and first doubt
 ]
 
 
 @dataclass
 class Matrix:
     values: np.ndarray  # [rows, width] float32, finite; the transpose of a contiguous array
-    doubt: np.ndarray  # [rows], an index into the encoder's `doubts`: the first that applies, or 0
+    caution: np.ndarray  # [rows], an index into the encoder's `cautions`: the first that applies, or 0
     counts: np.ndarray  # [doubts], the rows that each applies to
 
-    def cast_doubt(self, doubt: int, rows: np.ndarray) -> None:
-        self.counts[doubt] = np.count_nonzero(rows)
-        if self.counts[doubt]:
-            self.doubt[rows & ((self.doubt == 0) | (self.doubt > doubt))] = doubt
+    def add_caution(self, caution: int, rows: np.ndarray) -> None:
+        self.counts[caution] = np.count_nonzero(rows)
+        if self.counts[caution]:
+            self.caution[rows & ((self.caution == 0) | (self.caution > caution))] = caution
 
 
 class Encoder(BaseModel):
     """Columns are in the order of their names, and each one's features are side by side."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     columns: list[NumberColumn | LabelColumn] = []
 
     @property
     def sources(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def special(self) -> list[str]:
+        """The columns that are unused, have scarce labels or have derived features."""
+        return [c.name for c in self.columns if not c.features or (c.scarce if c.kind == "label" else c.derived)]
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -57,18 +62,18 @@ class Encoder(BaseModel):
         return {name: slice(ends[place], ends[place + 1]) for place, name in enumerate(self.sources)}
 
     @cached_property
-    def doubts(self) -> list[str]:
+    def cautions(self) -> list[str]:
         """Why a row may be unlike those of training: nothing, then two reasons for each column."""
-        doubts = [""]
+        cautions = [""]
         for column in self.columns:
             novel = f"has {column.novelty}" if column.kind == "label" else "is far outside its training range"
-            doubts += [f"{column.name} {novel}", f"{column.name} is empty, as it never was in training"]
-        return doubts
+            cautions += [f"{column.name} {novel}", f"{column.name} is empty, as it never was in training"]
+        return cautions
 
     def encode(self, batch: Batch) -> Matrix:
         batch.refuse_totals()
         out = np.empty((self.width, len(batch)), np.float32)
-        matrix = Matrix(out.T, np.zeros(len(batch), np.int32), np.zeros(len(self.doubts), np.int64))
+        matrix = Matrix(out.T, np.zeros(len(batch), np.int32), np.zeros(len(self.cautions), np.int64))
         with np.errstate(all="ignore"):  # whatever overflows is clipped
             if len(batch):
                 self._encode_all_numbers(batch, matrix)
@@ -77,7 +82,7 @@ class Encoder(BaseModel):
                 slots = batch.labels(column.name).lookup(column.slot)
                 column.patterns.take(slots, axis=1, out=out[self.slices[column.name]], mode="clip")
                 for reason in (0, 1):
-                    matrix.cast_doubt(1 + 2 * place + reason, slots == len(column.shares) + reason)
+                    matrix.add_caution(1 + 2 * place + reason, slots == len(column.shares) + reason)
         return matrix
 
     def _encode_all_numbers(self, batch: Batch, matrix: Matrix) -> None:
@@ -97,11 +102,11 @@ class Encoder(BaseModel):
         plain = (block.min(axis=1) >= plan["low"]) & (block.max(axis=1) <= plan["high"]) & ~plan["gaps"]
         for column, values in ((plan[row], block[row]) for row in np.flatnonzero(~plain)):
             empty = np.isnan(values)
-            matrix.cast_doubt(column["doubt"], (values < column["low"]) | (values > column["high"]))
+            matrix.add_caution(column["caution"], (values < column["low"]) | (values > column["high"]))
             if column["gaps"]:
                 out[column["start"] + column["varies"]] = empty
             else:
-                matrix.cast_doubt(column["doubt"] + 1, empty)
+                matrix.add_caution(column["caution"] + 1, empty)
             values.clip(float(column["low"]), float(column["high"]), out=values)
             values[np.flatnonzero(empty)] = column["fill"]
         out[plan["start"][plan["varies"]]] = block if plan["varies"].all() else block[plan["varies"]]

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipcfr_cli.encoding.encoded import scramble
 from pipcfr_cli.encoding.kinds import Kind
+from pipcfr_cli.encoding.rows import scramble
 from pipcfr_cli.tables import Batch
 
 FEWEST_GROUPS = 8  # fewer are told apart well enough by indicators and steps

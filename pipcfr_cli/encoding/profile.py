@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import fold
 from pipcfr_cli.encoding.columns import LabelColumn, NumberColumn, checksum
 from pipcfr_cli.encoding.derived import Gap, calendar_of, close_pairs
-from pipcfr_cli.encoding.encoded import scramble
 from pipcfr_cli.encoding.encoder import Encoder
 from pipcfr_cli.encoding.kinds import Kind, number_blocks
 from pipcfr_cli.encoding.levels import Grouping, find_groupings
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import fold
+from pipcfr_cli.encoding.rows import scramble
 from pipcfr_cli.tables import Batch, label_key
 
 MAX_LABELS = 100_000

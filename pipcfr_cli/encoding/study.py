@@ -1,48 +1,67 @@
 """A surveyed table, and the pass that encodes its rows."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from pipcfr_cli.encoding.arms import Chances, read_chances
-from pipcfr_cli.encoding.encoded import CLUSTERS, Encoded, Outcome
+from pipcfr_cli.core.progress import Progress, silent
+from pipcfr_cli.core.roles import Roles
+from pipcfr_cli.encoding.arms import Propensities, read_propensities
 from pipcfr_cli.encoding.encoder import Encoder
 from pipcfr_cli.encoding.levels import Grouping, group_hashes
-from pipcfr_cli.progress import Progress, silent
-from pipcfr_cli.roles import Roles
+from pipcfr_cli.encoding.rows import CLUSTERS, Encoded, Outcome
 from pipcfr_cli.tables import Batch, Table, in_threads, label_key
 
 
-class Study(BaseModel):
-    """All that is known of a table before any model is fitted."""
+class Outline(BaseModel):
+    """What a model keeps of its training table."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
     roles: Roles  # with patterns spelt out
     x: Encoder
-    s: Encoder
     outcome: Outcome
-    arms: list[str]  # the control first
+    arms: list[str] = Field(min_length=2)  # the control first
     arm_rows: list[int]
     arm_missing: list[int]  # rows with no outcome
-    untreated: int  # rows with no treatment, which are left out
-    chances: Chances  # empty if they are not known
-    mean_weight: float
-    clusters: int | None  # None if no column is named; counting stops at `tally.COUNTED_CLUSTERS`
-    cluster_hashes: bytes = Field(default=b"", exclude=True, repr=False)  # sorted uint64; good for this run only
-    groupings: list[Grouping] = Field(default=[], exclude=True)  # for this run only
-    content: str  # a hash of X, T and Y that is the same in any order of rows
-    fingerprint: str  # a hash of everything that training sees
-    warnings: list[str]
+
+    @model_validator(mode="after")
+    def _count_every_arm(self) -> Self:
+        if not len(self.arms) == len(self.arm_rows) == len(self.arm_missing) or min(self.arm_rows) < 1:
+            raise ValueError("every arm needs its numbers of rows")
+        return self
 
     @property
     def rows(self) -> int:
         return sum(self.arm_rows)
 
     @property
+    def shares(self) -> np.ndarray:
+        return np.array(self.arm_rows) / self.rows
+
+
+class Study(Outline):
+    """All that is known of a table before any model is fitted."""
+
+    s: Encoder
+    missing_treatment: int  # rows, which are left out
+    propensities: Propensities  # empty if they are not known
+    mean_weight: float
+    clusters: int | None  # None if no column is named; counting stops at `census.COUNTED_CLUSTERS`
+    cluster_hashes: bytes = Field(repr=False)  # sorted uint64
+    groupings: list[Grouping]
+    content: str  # a hash of X, T and Y that is the same in any order of rows
+    fingerprint: str  # a hash of everything that training reads
+    warnings: list[str]
+
+    @property
     def table_rows(self) -> int:
-        return self.rows + self.untreated
+        return self.rows + self.missing_treatment
+
+    def outline(self) -> Outline:
+        return Outline(**{name: getattr(self, name) for name in Outline.model_fields})
 
 
 def encode_rows(
@@ -63,7 +82,7 @@ def encode_rows(
     batches = table.batches(columns, study.x.width + study.s.width, rows=share)
     for batch, encoded in in_threads(lambda batch: encode_batch(batch, study), batches):
         if extra:
-            encoded.extra = np.asarray(extra(batch), np.float64)
+            encoded.subgroups = np.asarray(extra(batch), np.float64)
         if len(batch):
             progress("Encoding", int(batch.positions[-1]) + 1 - share.start, len(share))
         yield encoded
@@ -87,11 +106,12 @@ def encode_batch(batch: Batch, study: Study) -> tuple[Batch, Encoded]:
         y=np.nan_to_num(y.astype(np.float32)),
         observed=~np.isnan(y),
         weight=(weight / study.mean_weight).astype(np.float32),
-        propensity=read_chances(batch, study.chances).astype(np.float32),
+        propensity=read_propensities(batch, study.propensities).astype(np.float32),
         cluster=(cluster % CLUSTERS).astype(np.int64),
         position=batch.positions,
-        extra=np.empty((len(batch), 0)),
+        subgroups=np.empty((len(batch), 0)),
         groups=group_hashes(batch, study.groupings),
+        fold=np.zeros_like(arm),
     )
 
 

@@ -6,20 +6,20 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pipcfr_cli.encoding.arms import Arms, Chances, known_chances
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import listing
+from pipcfr_cli.core.progress import Progress, silent
+from pipcfr_cli.core.roles import Roles
+from pipcfr_cli.core.settings import FOLDS
+from pipcfr_cli.encoding.arms import Arms, Propensities, known_propensities
+from pipcfr_cli.encoding.census import Census
 from pipcfr_cli.encoding.columns import checksum
-from pipcfr_cli.encoding.encoded import scramble
 from pipcfr_cli.encoding.encoder import Encoder
 from pipcfr_cli.encoding.kinds import Kind, find_kinds, with_treatment
 from pipcfr_cli.encoding.levels import Grouping
 from pipcfr_cli.encoding.profile import Measures, Profile, bits
-from pipcfr_cli.encoding.study import Study
-from pipcfr_cli.encoding.tally import Tally
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import listing
-from pipcfr_cli.progress import Progress, silent
-from pipcfr_cli.roles import Roles
-from pipcfr_cli.settings import FOLDS
+from pipcfr_cli.encoding.rows import scramble
+from pipcfr_cli.encoding.study import Outline, Study
 from pipcfr_cli.tables import Batch, Table, in_threads, label_key
 
 MIN_ROWS = 20  # with an outcome
@@ -34,7 +34,7 @@ class Findings:
 
     problems: list[str]
     study: Study | None = None
-    untreated: int = 0
+    missing_treatment: int = 0
     arms: dict[str, tuple[int, int]] = field(default_factory=dict)  # rows, and those with no outcome
     outcome_mean: float | None = None
     kinds: dict[str, Kind] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class Findings:
         return {
             "rows": self.rows,
             "outcome_mean": self.outcome_mean,
-            "rows_without_treatment": self.untreated,
+            "rows_without_treatment": self.missing_treatment,
             "control": self.control,
             "arms": {label: {"rows": rows, "without_outcome": gaps} for label, (rows, gaps) in self.arms.items()},
             "columns": {name: {"kind": kind, "empty": self.empty_cells[name]} for name, kind in self.kinds.items()},
@@ -80,17 +80,17 @@ def examine(table: Table, roles: Roles, progress: Progress = silent) -> Findings
         return Findings(list(dict.fromkeys([*problems, str(error)])))
 
 
-def resurvey(table: Table, trained: Study, progress: Progress = silent) -> Study:
+def resurvey(table: Table, trained: Outline, progress: Progress = silent) -> Study:
     """A new table, to be encoded with a saved model's X encoder, arms and unit of Y."""
     table.header.require([*trained.x.sources, trained.roles.T, trained.roles.Y])
     return _study(_findings(table, trained.roles.limited_to(table.header), [], trained, progress))
 
 
-def _findings(table: Table, roles: Roles, problems: list[str], trained: Study | None, progress: Progress) -> Findings:
+def _findings(table: Table, roles: Roles, problems: list[str], trained: Outline | None, progress: Progress) -> Findings:
     """Rows that share an id are a cluster, or a model would be judged on people whom it has already seen."""
     first = _Survey(table, roles, problems, trained)
     findings = first.run(progress)
-    if findings.study and first.tally.ids.repeat:
+    if findings.study and first.census.ids.repeat:
         findings = _Survey(table, roles.model_copy(update={"cluster": roles.id}), [], trained).run(progress)
         remark = f"The id {roles.id!r} repeats, so the rows of each id are taken as a cluster."
         (findings.study.warnings if findings.study else findings.problems).insert(0, remark)
@@ -104,31 +104,31 @@ def _study(findings: Findings) -> Study:
 
 
 class _Survey:
-    def __init__(self, table: Table, roles: Roles, problems: list[str], trained: Study | None = None) -> None:
+    def __init__(self, table: Table, roles: Roles, problems: list[str], trained: Outline | None = None) -> None:
         self.table, self.roles, self.problems, self.trained = table, roles, problems, trained
         kinds: dict[str, Kind] = dict.fromkeys(roles.categorical, "label")
         kinds |= {column.name: column.kind for column in trained.x.columns} if trained else {}
         kinds |= find_kinds(table, [name for name in (*roles.X, *roles.S, roles.Y) if name not in kinds], roles.T)
         self.x, self.s = (Profile({name: kinds[name] for name in names}) for names in (roles.X, roles.S))
-        self.arms, self.tally = Arms(roles, table.name), Tally(roles, outcome_is_words=kinds[roles.Y] == "label")
-        self.rows = self.untreated = self.content = self.everything = 0
+        self.arms, self.census = Arms(roles, table.name), Census(roles, outcome_is_words=kinds[roles.Y] == "label")
+        self.rows = self.missing_treatment = self.content = self.everything = 0
         self.bad_cells: dict[str, str] = {}
 
     def run(self, progress: Progress) -> Findings:
         for size, batch, measures in in_threads(self._measure, self.table.batches(self.roles.columns)):
-            self.rows, self.untreated = self.rows + len(batch), self.untreated + size - len(batch)
+            self.rows, self.missing_treatment = self.rows + len(batch), self.missing_treatment + size - len(batch)
             if measures:
                 self._add(batch, *measures)
-            progress("Reading", self.rows + self.untreated, self.table.rows)
+            progress("Reading", self.rows + self.missing_treatment, self.table.rows)
         self.problems += [*self.bad_cells.values(), *self._problems()]
         try:
             study = self._study()
         except InputError as error:
             self.problems.append(str(error))
             study = None
-        mean = self.tally.outcome.mean if self.tally.outcome.count else None
+        mean = self.census.outcome.mean if self.census.outcome.count else None
         kinds, empty_cells = {**self.x.kinds, **self.s.kinds}, self.x.empty_cells() | self.s.empty_cells()
-        return Findings(self.problems, study, self.untreated, self.arms.sizes, mean, kinds, empty_cells)
+        return Findings(self.problems, study, self.missing_treatment, self.arms.sizes, mean, kinds, empty_cells)
 
     def _measure(self, whole: Batch) -> tuple[int, Batch, tuple[Measures, Measures] | None]:
         batch = replace(with_treatment(whole, self.roles.T), problems={})
@@ -136,7 +136,7 @@ class _Survey:
         return len(whole), batch, (self.x.measure(batch), self.s.measure(batch)) if len(batch) else None
 
     def _add(self, batch: Batch, x: Measures, s: Measures) -> None:
-        y, weight, others = self.tally.add(batch)
+        y, weight, others = self.census.add(batch)
         self.arms.add(batch, ~np.isnan(y), weight != 0)
         self.x.add(x)
         self.s.add(s)
@@ -148,21 +148,21 @@ class _Survey:
         self.everything += int(hashes.sum())
 
     def _problems(self) -> list[str]:
-        name, roles, tally = self.table.name, self.roles, self.tally
-        if not self.rows + self.untreated:
+        name, roles, census = self.table.name, self.roles, self.census
+        if not self.rows + self.missing_treatment:
             return [f"{name} has no rows below its header. Export the table again."]
         if roles.Y in self.bad_cells:
             return [] if len(self.arms.sizes) > 1 else self.arms.problems()
         problems = self.arms.problems()
-        if self.rows and tally.outcome.count < MIN_ROWS:
-            count = f"{tally.outcome.count} have a treatment and an outcome"
+        if self.rows and census.outcome.count < MIN_ROWS:
+            count = f"{census.outcome.count} have a treatment and an outcome"
             problems = problems if len(self.arms.sizes) < 2 else []
             problems.append(f"{name} has too few rows to learn from: {count}, and at least {MIN_ROWS} are needed.")
-        elif self.rows and not tally.outcome.varies:
+        elif self.rows and not census.outcome.varies:
             problems.append(f"{name}: the outcome {roles.Y!r} is the same in every row. Name a Y that varies.")
-        if self.rows and roles.cluster and len(tally.cluster_hashes) < FOLDS:
+        if self.rows and roles.cluster and len(census.cluster_hashes) < FOLDS:
             problems.append(
-                f"{name}: {roles.cluster!r} has {len(tally.cluster_hashes)} clusters, and at least {FOLDS} are needed. "
+                f"{name}: {roles.cluster!r} has {len(census.cluster_hashes)} clusters, and {FOLDS} are needed. "
                 "Name a column with more, or move this one to X."
             )
         return problems
@@ -170,20 +170,22 @@ class _Survey:
     def _study(self) -> Study | None:
         if len(self.arms.sizes) < 2:
             return None
-        roles, tally, trained = self.roles, self.tally, self.trained
+        roles, census, trained = self.roles, self.census, self.trained
         arms = self.arms.same_as(trained.arms) if trained else self.arms.in_order()
-        chances = known_chances(
-            roles, trained.arms if trained else arms, (tally.chance_sum.least, tally.chance_sum.most)
+        propensities = known_propensities(
+            roles, trained.arms if trained else arms, (census.propensity_sum.least, census.propensity_sum.most)
         )
         if self.problems:
             return None
         sizes = {label_key(label): size for label, size in self.arms.sizes.items()}
         arm_rows, arm_missing = zip(*(sizes[label_key(arm)] for arm in arms), strict=True)
         warnings = self._warnings()
-        if doubt := self._doubt_chances(chances, arms, list(arm_rows)):
+        if caution := self._contradiction(propensities, arms, list(arm_rows)):
             # A number from the roles of training need not hold for another table.
-            chances = [] if trained and not roles.chance_columns else chances
-            warnings.append(f"{doubt} " + ("Check `propensity`." if chances else "Chances are estimated instead."))
+            propensities = [] if trained and not roles.propensity_columns else propensities
+            warnings.append(
+                f"{caution} " + ("Check `propensity`." if propensities else "Chances are estimated instead.")
+            )
         if trained and not any(arm_missing):  # S serves only to correct for missing outcomes
             roles = roles.model_copy(update={"S": []})
         x, s = trained.x if trained else self.x.encoder(with_calendar=True), self.s.encoder() if roles.S else Encoder()
@@ -200,18 +202,18 @@ class _Survey:
             roles=roles,
             x=x,
             s=s,
-            outcome=trained.outcome if trained else tally.outcome.outcome(),
+            outcome=trained.outcome if trained else census.outcome.outcome(),
             arms=arms,
             arm_rows=list(arm_rows),
             arm_missing=list(arm_missing),
-            untreated=self.untreated,
-            chances=chances,
-            mean_weight=tally.weight.mean,
-            clusters=len(tally.cluster_hashes) if roles.cluster else None,
-            cluster_hashes=tally.cluster_hashes.tobytes(),
+            missing_treatment=self.missing_treatment,
+            propensities=propensities,
+            mean_weight=census.weight.mean,
+            clusters=len(census.cluster_hashes) if roles.cluster else None,
+            cluster_hashes=census.cluster_hashes.tobytes(),
             groupings=groupings,
             content=_digest(self.content % 2**64),
-            fingerprint=_digest((self.everything % 2**64, arms, chances, self.x.kinds, self.s.kinds, *_extras(x, s))),
+            fingerprint=_digest((self.everything % 2**64, arms, propensities, self.x.kinds, self.s.kinds)),
             warnings=warnings,
         )
 
@@ -220,14 +222,16 @@ class _Survey:
         return cluster + [grouping for grouping in self.x.groupings() if grouping.column != self.roles.cluster]
 
     def _warnings(self) -> list[str]:
-        warnings, tally = self.table.notes, self.tally
-        if tally.outcome.count < FEW_ROWS:
-            warnings.append(f"Only {tally.outcome.count} rows have an outcome: trust little beyond the average effect.")
-        if self.roles.cluster and len(tally.cluster_hashes) < FEW_CLUSTERS:
-            warnings.append(f"With only {len(tally.cluster_hashes)} clusters, intervals are rough.")
+        warnings, census = self.table.notes, self.census
+        if census.outcome.count < FEW_ROWS:
+            warnings.append(
+                f"Only {census.outcome.count} rows have an outcome: trust little beyond the average effect."
+            )
+        if self.roles.cluster and len(census.cluster_hashes) < FEW_CLUSTERS:
+            warnings.append(f"With only {len(census.cluster_hashes)} clusters, intervals are rough.")
         if self.trained:
             roles = self.trained.roles
-            named = filter(None, [roles.weight, roles.cluster, *roles.chance_columns])
+            named = filter(None, [roles.weight, roles.cluster, *roles.propensity_columns])
             if absent := [name for name in named if name not in self.table.header]:
                 warnings.append(f"The table lacks {listing(absent)}, which training used, so it is judged without.")
             warnings += [
@@ -237,20 +241,14 @@ class _Survey:
             ]
         return warnings
 
-    def _doubt_chances(self, chances: Chances, arms: list[str], arm_rows: list[int]) -> str | None:
+    def _contradiction(self, propensities: Propensities, arms: list[str], arm_rows: list[int]) -> str | None:
         """A sentence, if the sizes of the arms contradict the chances that the roles give."""
-        units = len(self.tally.cluster_hashes) or self.rows
-        for arm, rows, chance in zip(arms, arm_rows, chances, strict=False):
-            expected = self.tally.chances[chance].mean if isinstance(chance, str) else chance
+        units = len(self.census.cluster_hashes) or self.rows
+        for arm, rows, propensity in zip(arms, arm_rows, propensities, strict=False):
+            expected = self.census.propensities[propensity].mean if isinstance(propensity, str) else propensity
             if expected and abs(rows / self.rows - expected) > 0.01 + 5 * math.sqrt(expected * (1 - expected) / units):
                 return f"Arm {arm!r} has {rows / self.rows:.1%} of the rows, but a stated chance of {expected:.1%}."
         return None
-
-
-def _extras(*encoders: Encoder) -> list[str]:
-    """The columns that are not encoded in the plainest way, so that a checkpoint from when they were is not resumed."""
-    columns = (column for encoder in encoders for column in encoder.columns)
-    return [c.name for c in columns if not c.features or (c.scarce if c.kind == "label" else c.derived)]
 
 
 def _mix(hashes: np.ndarray, numbers: np.ndarray) -> np.ndarray:

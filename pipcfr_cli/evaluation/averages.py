@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipcfr_cli.evaluation.overlap import inverse_chances, poorly_compared
-from pipcfr_cli.evaluation.result import Group, Interval, Level
+from pipcfr_cli.evaluation.balance import inverse_propensities, poorly_compared
 from pipcfr_cli.evaluation.scored import Scored
-from pipcfr_cli.evaluation.tally import Doubts, Tally
-from pipcfr_cli.rows import Team
+from pipcfr_cli.stats.results import Group, Interval, Level
+from pipcfr_cli.stats.tally import Allowance, Gather, Tally
 
 SUBGROUP_OUTCOMES = 5  # the fewest in each arm for a subgroup to get an observed effect
 
@@ -33,8 +32,8 @@ class Mean:
             y=rows.weight * seen * rows.y,
         )
 
-    def pool(self, team: Team) -> None:
-        self._tally.pool(team)
+    def pool(self, gather: Gather) -> None:
+        self._tally.pool(gather)
 
     def level(self, added: float) -> Level:
         tally, seen_weight = self._tally, self._tally.total("seen_weight")
@@ -43,7 +42,7 @@ class Mean:
             outcomes=round(tally.total("seen")),
             clusters=tally.clusters("seen_weight"),
             raw_mean=tally.total("y") / seen_weight if seen_weight else None,
-            mean=tally.mean("score", doubts=Doubts(added)),
+            mean=tally.mean("score", allowance=Allowance(added)),
         )
 
     def surplus(self) -> Interval | None:
@@ -55,19 +54,19 @@ class Average:
     """One arm's average effect."""
 
     def __init__(self, arm: int, shares: np.ndarray, subgroups: Sequence[str]) -> None:
-        """`shares` are each arm's share of rows. Each column of a row's `extra` is an index into `subgroups`."""
+        """`shares` are each arm's share of rows. Each column of a row's `subgroups` is an index into `subgroups`."""
         self.arm, self._shares, self._labels = arm, shares, subgroups
         self._by_overlap, self._by_subgroup = Tally(2), Tally(len(subgroups))
 
     def add(self, rows: Scored) -> None:
         weight, score = rows.weight, rows.weight * rows.score(self.arm)
         poor = poorly_compared(rows, self.arm, self._shares)
-        inverse = inverse_chances(rows, self._shares)[:, [0, self.arm]].sum(1)
+        inverse = inverse_propensities(rows, self._shares)[:, [0, self.arm]].sum(1)
         noise = (weight * rows.observed * rows.residual) ** 2 * inverse
         self._by_overlap.add(
             rows.cluster, poor, weight=weight, score=score, control=weight * rows.robust[:, 0], noise=noise
         )
-        for subgroup in rows.extra.T if self._labels else ():
+        for subgroup in rows.subgroups.T if self._labels else ():
             self._by_subgroup.add(
                 rows.cluster,
                 subgroup.astype(int),
@@ -80,13 +79,13 @@ class Average:
                 effect=weight * np.nan_to_num(rows.effects[:, self.arm - 1]),
             )
 
-    def pool(self, team: Team) -> None:
-        self._by_overlap.pool(team)
-        self._by_subgroup.pool(team)
+    def pool(self, gather: Gather) -> None:
+        self._by_overlap.pool(gather)
+        self._by_subgroup.pool(gather)
 
     def effect(self, added: float) -> Interval | None:
         """`added` is a variance that the scores do not show."""
-        return self._by_overlap.mean("score", doubts=Doubts(added, self._borrowed()))
+        return self._by_overlap.mean("score", allowance=Allowance(added, self._borrowed()))
 
     def _borrowed(self) -> float:
         return self._by_overlap.total("noise") / self._by_overlap.total("weight") ** 2
@@ -98,11 +97,11 @@ class Average:
         return self._by_overlap.total("weight", 1) / self._by_overlap.total("weight")
 
     def lift(self, added: float, effect: float) -> Interval | None:
-        control = self._by_overlap.mean("control", doubts=Doubts(added))
+        control = self._by_overlap.mean("control", allowance=Allowance(added))
         if control is None or control.low <= 0:
             return None
-        doubts = Doubts(added / control.estimate**2, self._borrowed() / control.estimate**2)
-        lift = self._by_overlap.jackknife(lambda mean: mean["score"] / mean["control"], doubts=doubts)
+        allowance = Allowance(added / control.estimate**2, self._borrowed() / control.estimate**2)
+        lift = self._by_overlap.jackknife(lambda mean: mean["score"] / mean["control"], allowance=allowance)
         return lift and lift.moved(effect / control.estimate - lift.estimate)
 
     def subgroups(self) -> list[Group]:

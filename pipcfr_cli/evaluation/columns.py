@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from pipcfr_cli.encoding import Encoder
 from pipcfr_cli.encoding.columns import LabelColumn, NumberColumn
 from pipcfr_cli.encoding.derived import Season
-from pipcfr_cli.evaluation.result import Point
+from pipcfr_cli.stats.results import Point
 
 RANGES = 20
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
     """Each value's place from 0 to 1. Equal values share the middle of theirs."""
-    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return ((counts.cumsum() - counts / 2) / len(values))[index]
+    return (pl.Series(values).rank().to_numpy() - 0.5) / len(values)
 
 
 @dataclass

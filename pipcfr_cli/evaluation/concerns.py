@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from pipcfr_cli.evaluation.result import Arm, Evaluation, Interval, Level
+from pipcfr_cli.core.remarks import with_detail
 from pipcfr_cli.evaluation.wording import comparison, count, number, percent, span
-from pipcfr_cli.remarks import with_detail
+from pipcfr_cli.stats.results import Arm, Evaluation, Interval, Level
 
 FEW_OUTCOMES = 30
 FEW_CLUSTERS = 10
 POOR_SHARE = 0.02  # of rows with poor overlap
-MISFIT_SHARE = 0.25  # of an interval's half width
+BIAS_SHARE = 0.25  # of an interval's half width
 IMBALANCE = 0.1  # the usual limit for a standardised difference
 
 
@@ -62,7 +62,7 @@ def about_small_arms(levels: Mapping[str, Level]) -> Iterator[str]:
         yield f"With arms this small, even the intervals are rough: {', '.join(small)}."
 
 
-def about_known_chances(label: str, surplus: Interval | None) -> Iterator[str]:
+def about_known_propensities(label: str, surplus: Interval | None) -> Iterator[str]:
     """`surplus` is the arm's share of rows less its mean propensity."""
     if surplus and abs(surplus.estimate) > max(surplus.high - surplus.low, 0.01):
         yield (
@@ -116,7 +116,7 @@ def about_arm(result: Evaluation, label: str, arm: Arm) -> Iterator[str]:
 
 
 def about_gaps(
-    result: Evaluation, label: str, no_outcome: float, where: Callable[[], str | None], misfit: float
+    result: Evaluation, label: str, no_outcome: float, where: Callable[[], str | None], model_bias: float
 ) -> Iterator[str]:
     """Why an interval is wider than its rows alone would make it."""
     pair, ate = comparison(result, label), result.arms[label].ate
@@ -126,7 +126,7 @@ def about_gaps(
             f"{pair}: {percent(no_outcome)} of rows are of a kind whose outcome is almost never seen{often}. "
             "Their effects are extrapolated from the other rows, so the intervals are wider."
         )
-    if ate and misfit > MISFIT_SHARE * (ate.high - ate.low) / 2:
+    if ate and model_bias > BIAS_SHARE * (ate.high - ate.low) / 2:
         yield (
             f"{pair}: X drives the treatment and the outcome in ways that this many rows show only roughly. "
             "The intervals are wider for the bias that may be left."

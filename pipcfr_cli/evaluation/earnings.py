@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipcfr_cli.evaluation.result import Interval, PolicyValue
 from pipcfr_cli.evaluation.scored import Scored
-from pipcfr_cli.evaluation.tally import Means, Tally
-from pipcfr_cli.policy import Policy, Recommender
-from pipcfr_cli.rows import Team
+from pipcfr_cli.model.policy import Policy, Recommender
+from pipcfr_cli.stats.results import Interval, PolicyValue
+from pipcfr_cli.stats.tally import Gather, Means, Tally
 
 
 class Earnings:
@@ -19,18 +18,18 @@ class Earnings:
 
     def add(self, rows: Scored) -> None:
         recommender, weight = self._recommender, rows.weight[:, None]
-        chances = recommender.chances(rows.effects)
+        probabilities = recommender.probabilities(rows.effects)
         gains = weight * recommender.policy.gains(rows.robust[:, 1:] - rows.robust[:, :1], recommender.arms)
         self._tally.add(
             rows.cluster,
             weight=rows.weight,
-            earned=(chances * gains).sum(1),
-            **{f"share_{arm}": share for arm, share in enumerate((weight * chances).T)},
+            earned=(probabilities * gains).sum(1),
+            **{f"share_{arm}": share for arm, share in enumerate((weight * probabilities).T)},
             **{f"gain_{arm}": gain for arm, gain in enumerate(gains.T)},
         )
 
-    def pool(self, team: Team) -> None:
-        self._tally.pool(team)
+    def pool(self, gather: Gather) -> None:
+        self._tally.pool(gather)
 
     def value(self) -> PolicyValue:
         tally, arms = self._tally, dict(enumerate(self._treatments))

@@ -7,12 +7,12 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import natural
 from pipcfr_cli.encoding.columns import FEWEST_ROWS, by_label
-from pipcfr_cli.encoding.encoded import scramble
 from pipcfr_cli.encoding.kinds import find_kinds, with_treatment
 from pipcfr_cli.encoding.profile import MAX_LABELS
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import natural
+from pipcfr_cli.encoding.rows import scramble
 from pipcfr_cli.tables import Batch, Table, label_key
 
 MOST_LABELS = 30  # the rarer ones are put together
@@ -22,7 +22,7 @@ OTHER, EMPTY = "(other)", "(empty)"
 
 
 @dataclass(frozen=True)
-class Grouping:
+class Subgroups:
     columns: list[str]
     labels: list[str]
     codes: Callable[[Batch], np.ndarray]  # [rows, columns] indices into `labels`
@@ -32,20 +32,20 @@ class Grouping:
         return ", ".join(self.columns)
 
 
-def group_rows(table: Table, columns: str | Sequence[str], treatment: str) -> Grouping:
+def group_rows(table: Table, columns: str | Sequence[str], treatment: str) -> Subgroups:
     """The groups of one column after those of another. With several columns, each label names its own."""
     each = [_group_by(table, column, treatment) for column in ([columns] if isinstance(columns, str) else columns)]
     if len(each) == 1:
         return each[0]
     starts = list(accumulate((len(one.labels) for one in each[:-1]), initial=0))
-    return Grouping(
+    return Subgroups(
         [one.column for one in each],
         [f"{one.column}: {label}" for one in each for label in one.labels],
         lambda batch: np.hstack([one.codes(batch) for one in each]) + starts,
     )
 
 
-def _group_by(table: Table, column: str, treatment: str) -> Grouping:
+def _group_by(table: Table, column: str, treatment: str) -> Subgroups:
     def batches() -> Iterable[Batch]:
         return (with_treatment(batch, treatment) for batch in table.batches([column, treatment]))
 
@@ -60,19 +60,19 @@ def _group_by(table: Table, column: str, treatment: str) -> Grouping:
     return _by_label(column, spellings)
 
 
-def _by_label(column: str, spellings: Counter[str]) -> Grouping:
+def _by_label(column: str, spellings: Counter[str]) -> Subgroups:
     counts, texts = by_label(spellings, column)
     counts.pop("", None)
     keys = sorted((key for key, rows in counts.most_common(MOST_LABELS) if rows >= FEWEST_ROWS), key=natural)
     code = {key: index for index, key in enumerate(keys)} | {"": len(keys) + 1}
-    return Grouping(
+    return Subgroups(
         [column],
         [*(texts[key] for key in keys), OTHER, EMPTY],
         lambda batch: batch.labels(column).lookup(lambda key: code.get(key, len(keys)))[:, None],
     )
 
 
-def _by_range(column: str, is_date: bool, batches: Iterable[Batch]) -> Grouping:
+def _by_range(column: str, is_date: bool, batches: Iterable[Batch]) -> Subgroups:
     def read(batch: Batch) -> np.ndarray:
         return batch.dates(column) if is_date else batch.numbers([column])[0].astype(float)
 
@@ -93,4 +93,4 @@ def _by_range(column: str, is_date: bool, batches: Iterable[Batch]) -> Grouping:
     edges = np.unique(np.quantile(sample, [0.2, 0.4, 0.6, 0.8], method="lower"))
     ends = [spell(edge) for edge in edges]
     middle = [f"over {low}, to {high}" for low, high in pairwise(ends)]
-    return Grouping([column], [f"up to {ends[0]}", *middle, f"over {ends[-1]}", EMPTY], codes)
+    return Subgroups([column], [f"up to {ends[0]}", *middle, f"over {ends[-1]}", EMPTY], codes)

@@ -4,14 +4,25 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding import Study
+from pipcfr_cli.engine import Store
+from pipcfr_cli.engine.store import as_array
 from pipcfr_cli.evaluation import concerns
 from pipcfr_cli.evaluation.averages import Average, Mean
+from pipcfr_cli.evaluation.balance import robustness
 from pipcfr_cli.evaluation.earnings import Earnings
-from pipcfr_cli.evaluation.grouping import Grouping
+from pipcfr_cli.evaluation.grouping import Subgroups
 from pipcfr_cli.evaluation.matching import record_matched
-from pipcfr_cli.evaluation.overlap import robustness
-from pipcfr_cli.evaluation.result import (
+from pipcfr_cli.evaluation.sample import Sample
+from pipcfr_cli.evaluation.scored import PredictRows, Scorer
+from pipcfr_cli.evaluation.variation import Variation
+from pipcfr_cli.methods.result import Fit
+from pipcfr_cli.model.policy import Policy
+from pipcfr_cli.nuisance.gaps import Gaps
+from pipcfr_cli.questions.base import Question
+from pipcfr_cli.regression.factors import FEW_CLUSTERS
+from pipcfr_cli.stats.results import (
     Arm,
     Evaluation,
     Interval,
@@ -21,15 +32,6 @@ from pipcfr_cli.evaluation.result import (
     PostTreatment,
     Training,
 )
-from pipcfr_cli.evaluation.sample import Sample
-from pipcfr_cli.evaluation.scored import Predict, Scorer, as_array
-from pipcfr_cli.evaluation.variation import Variation
-from pipcfr_cli.methods.base import Fit
-from pipcfr_cli.nuisance import Gaps, Nuisance
-from pipcfr_cli.policy import Policy
-from pipcfr_cli.rows import Store
-from pipcfr_cli.settings import FOLDS
-from pipcfr_cli.surfaces.factors import FEW_CLUSTERS
 
 UNANSWERABLE = 0.9  # the share of rows, extrapolated to, from which no effect is given
 SAMPLE_ROWS = 50_000
@@ -37,14 +39,12 @@ SAMPLE_CELLS = 6_000_000  # wide tables get a smaller sample
 
 
 def judge(
-    store: Store,
-    nuisance: Nuisance,
-    predict: Predict,
-    study: Study,
+    question: Question,
+    predict: PredictRows,
     *,
     cross_fitted: bool,
     policy: Policy | None = None,
-    by: Grouping | None = None,
+    by: Subgroups | None = None,
     matched: Matching | None = None,
     best: list[float] | None = None,
 ) -> Evaluation:
@@ -52,7 +52,8 @@ def judge(
 
     `best` are a method's own estimates of the average effects, standardised. They get the scores' intervals.
     """
-    scorer = Scorer(nuisance, predict, study.outcome, cross_fitted)
+    store, nuisance, study = question.job.store, question.nuisance, question.study
+    scorer = Scorer(question, predict, cross_fitted)
     width = 1 + store.shape.x + store.shape.s * nuisance.needs_s
     drawn = store.sample(min(SAMPLE_ROWS, SAMPLE_CELLS // width), nuisance.needs_s)
     sample = Sample(as_array(drawn.x), scorer(drawn), study)
@@ -79,7 +80,7 @@ def judge(
         rows=study.rows,
         arms=dict(zip(study.arms[1:], arms, strict=True)),
         outcome=study.roles.Y,
-        rows_without_treatment=study.untreated,
+        rows_without_treatment=study.missing_treatment,
         rows_without_outcome=sum(study.arm_missing),
         levels=dict(zip(study.arms, levels, strict=True)),
         within=list(dict.fromkeys(study.groupings[place].column for place in gaps.adjusted)),
@@ -88,9 +89,10 @@ def judge(
         policy=earnings[0].value() if earnings and extrapolated.max() < UNANSWERABLE else None,
     )
     if matched:
-        record_matched(list(result.arms.values()), store, scorer, matched)
+        record_matched(list(result.arms.values()), scorer, matched)
 
     result.warnings += _concerns(result, study, sample, means, gaps)
+    question.record(result)
     return result
 
 
@@ -105,16 +107,16 @@ def _concerns(result: Evaluation, study: Study, sample: Sample, means: list[Mean
     yield from concerns.about_small_arms(result.levels)
     for place, ((label, arm), mean) in enumerate(zip(result.arms.items(), means[1:], strict=True)):
         if study.roles.propensity is not None:
-            yield from concerns.about_known_chances(label, mean.surplus())
+            yield from concerns.about_known_propensities(label, mean.surplus())
         yield from concerns.about_arm(result, label, arm)
-        no_outcome, misfit = float(gaps.no_outcome[place]), float(gaps.misfit[place]) * study.outcome.scale
-        yield from concerns.about_gaps(result, label, no_outcome, sample.where_outcomes_lack, misfit)
+        no_outcome, model_bias = float(gaps.no_outcome[place]), float(gaps.model_bias[place]) * study.outcome.scale
+        yield from concerns.about_gaps(result, label, no_outcome, sample.where_outcomes_lack, model_bias)
 
 
 def _sum_rows(
     store: Store, scorer: Scorer, of_all: list[Mean | Average], of_predicted: list[Variation | Earnings]
 ) -> None:
-    for chunk in store.chunks(with_s=scorer.nuisance.needs_s):
+    for chunk in store.chunks(with_s=scorer.question.nuisance.needs_s):
         rows = scorer(chunk)
         predicted = rows[rows.predicted]
         for sums in of_all:
@@ -122,7 +124,7 @@ def _sum_rows(
         for ranked_sums in of_predicted:
             ranked_sums.add(predicted)
     for part in (*of_all, *of_predicted):
-        part.pool(store.team)
+        part.pool(store.team.gather)
 
 
 def _arm(
@@ -140,7 +142,7 @@ def _arm(
             poor_share=poor_share,
             poor_where=sample.where_overlap_is_poor(index),
             ate_elsewhere=average.effect_with_overlap() if poor_share else None,
-            chances=sample.chances(index),
+            propensities=sample.propensities(index),
         ),
         balance=sample.balance(index),
         spread=sample.spread(index),

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipcfr_cli.evaluation.result import Arm, Matching
-from pipcfr_cli.evaluation.scored import Scorer, as_array
-from pipcfr_cli.evaluation.tally import pooled
-from pipcfr_cli.rows import Rows, Store
+from pipcfr_cli.core.settings import FOLDS
+from pipcfr_cli.engine import Rows
+from pipcfr_cli.engine.store import as_array
+from pipcfr_cli.evaluation.scored import Scorer
+from pipcfr_cli.stats.results import Arm, Matching
 
 POOL_ROWS = 8192  # rows are matched within random pools of this size, so the cost is linear
 MOST_ROWS = 200_000  # more would not change the figures
@@ -32,19 +33,25 @@ def match(rows: Rows, propensity: Tensor, arm: int, kind: Matching) -> Tensor:
     return torch.cat([of_treated, of_controls], 1)
 
 
-def record_matched(arms: Sequence[Arm], store: Store, scorer: Scorer, kind: Matching) -> None:
-    """Write the errors against matched effects into `arms`, which are all but the control."""
-    sums = np.zeros((len(arms), 4))
-    for pool in store.chunks(POOL_ROWS, MOST_ROWS, scorer.nuisance.needs_s):
+def matched_sums(scorer: Scorer, kind: Matching) -> np.ndarray:
+    """[arms - 1, FOLDS, 4] sums of the weight, the error against matched effects, its square, and the squared noise."""
+    store = scorer.question.job.store
+    sums = np.zeros((store.shape.arms - 1, FOLDS, 4))
+    for pool in store.chunks(POOL_ROWS, MOST_ROWS, scorer.question.nuisance.needs_s):
         rows = scorer(pool)
-        for index in range(len(arms)):
-            own, treated, control = as_array(match(pool, torch.from_numpy(rows.propensity), index + 1, kind))
-            error = np.nan_to_num(rows.effects[own, index] - (rows.y[treated] - rows.y[control]))
-            noise = rows.residual[treated] - rows.residual[control]
-            sums[index] += (
-                np.stack([np.ones(len(own)), error, error**2, noise**2]) @ (rows.weight * rows.predicted)[own]
+        for place, by_fold in enumerate(sums):
+            own, treated, control = as_array(match(pool, torch.from_numpy(rows.propensity), place + 1, kind))
+            error = np.nan_to_num(rows.effects[own, place] - (rows.y[treated] - rows.y[control]))
+            parts = np.stack(
+                [np.ones(len(own)), error, error**2, (rows.residual[treated] - rows.residual[control]) ** 2]
             )
-    for arm, (weight, error, squared_error, squared_noise) in zip(arms, pooled(sums, store.team), strict=True):
+            np.add.at(by_fold, rows.fold[own], (parts * (rows.weight * rows.predicted)[own]).T)
+    return np.sum(store.team.gather(sums), 0)
+
+
+def record_matched(arms: Sequence[Arm], scorer: Scorer, kind: Matching) -> None:
+    """Write the errors against matched effects into `arms`, which are all but the control."""
+    for arm, (weight, error, squared_error, squared_noise) in zip(arms, matched_sums(scorer, kind).sum(1), strict=True):
         if weight:
             arm.pehe, arm.ate_error = math.sqrt(squared_error / weight), abs(error / weight)
             arm.matching_noise = math.sqrt(squared_noise / weight)

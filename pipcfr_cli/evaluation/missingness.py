@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from pipcfr_cli.encoding import Study
-from pipcfr_cli.evaluation.scored import as_array
-from pipcfr_cli.rows import Store
+from pipcfr_cli.engine import Store
+from pipcfr_cli.engine.store import as_array
 
 SAMPLE_ROWS = 50_000
 SAMPLE_CELLS = 10_000_000

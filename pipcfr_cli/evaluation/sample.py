@@ -3,10 +3,10 @@
 import numpy as np
 
 from pipcfr_cli.encoding import Study
+from pipcfr_cli.evaluation.balance import imbalance, inverse_propensities, poorly_compared
 from pipcfr_cli.evaluation.columns import cut_columns, explaining, ranks
-from pipcfr_cli.evaluation.overlap import imbalance, inverse_chances, poorly_compared
-from pipcfr_cli.evaluation.result import Balance, Driver, Histogram
 from pipcfr_cli.evaluation.scored import ROUNDING, Scored
+from pipcfr_cli.stats.results import Balance, Driver, Histogram
 
 DRIVERS = 4
 DRIVER_SHARE = 0.03  # the least share of the variance of predicted effects that makes a column worth naming
@@ -18,7 +18,7 @@ BARS = 30
 
 class Sample:
     def __init__(self, x: np.ndarray, rows: Scored, study: Study) -> None:
-        self.rows, self.shares = rows, np.array(study.arm_rows) / study.rows
+        self.rows, self.shares = rows, study.shares
         self._study, self._columns = study, cut_columns(x, study.x)
         spread = x.std(0)
         self._standardised = x / np.where(spread > 1e-3, spread, np.inf)
@@ -45,7 +45,7 @@ class Sample:
             if share >= DRIVER_SHARE
         ]
 
-    def chances(self, arm: int) -> list[Histogram]:
+    def propensities(self, arm: int) -> list[Histogram]:
         sides = (self.rows[self.rows.arm == side] for side in (0, arm))
         return [_histogram(side.propensity[:, arm], side.weight, 0, 1) for side in sides]
 
@@ -67,7 +67,7 @@ class Sample:
         rows, x = self.rows, self._standardised
         if not x.shape[1] or not all(rows.weight[rows.arm == side].sum() for side in (0, arm)):
             return None
-        inverse = inverse_chances(rows, self.shares)[np.arange(len(x)), rows.arm]
+        inverse = inverse_propensities(rows, self.shares)[np.arange(len(x)), rows.arm]
         before, _ = imbalance(x, rows, arm, rows.weight)
         after, by_chance = imbalance(x, rows, arm, rows.weight * inverse)
         column = self._study.x.features[int(after.argmax())].source

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipcfr_cli.evaluation.result import Arm
+from pipcfr_cli.stats.results import Arm
 
 
 @dataclass

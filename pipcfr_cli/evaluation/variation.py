@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from pipcfr_cli.evaluation.ranking import Ranking
-from pipcfr_cli.evaluation.result import Arm, Group, Interval
 from pipcfr_cli.evaluation.scored import ROUNDING, Scored
-from pipcfr_cli.evaluation.tally import Tally
-from pipcfr_cli.rows import Team
+from pipcfr_cli.stats.ranking import Ranking
+from pipcfr_cli.stats.results import Arm, Group, Interval
+from pipcfr_cli.stats.tally import Gather, Tally
 
 FIFTHS = ("highest", "2nd", "middle", "4th", "lowest")
 FEWEST_OUTCOMES = 20  # in each of the two arms, for a ranking to be judged
@@ -42,9 +41,9 @@ class Variation:
             fit=weight * effect * (2 * score - effect),  # score² less (score - effect)²
         )
 
-    def pool(self, team: Team) -> None:
-        self._ranking.pool(team)
-        self._by_fifth.pool(team)
+    def pool(self, gather: Gather) -> None:
+        self._ranking.pool(gather)
+        self._by_fifth.pool(gather)
 
     def record(self, arm: Arm) -> None:
         """Write the measures into `arm`, unless the rows are too few for them."""

@@ -2,7 +2,7 @@
 
 import math
 
-from pipcfr_cli.evaluation.result import Arm, Balance, Evaluation, Group, Interval, Overlap, Training
+from pipcfr_cli.stats.results import Arm, Balance, Evaluation, Group, Interval, Overlap, Training
 
 NO_USE = 0.05  # a share by which intervals may differ by chance
 MOSTLY = 0.5  # of rows with poor overlap, beyond which the verdict itself is in doubt

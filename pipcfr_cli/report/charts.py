@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pipcfr_cli.evaluation.result import Driver, Group, Histogram, Interval, PostTreatment
+from pipcfr_cli.stats.results import Driver, Group, Histogram, Interval, PostTreatment
 
 MODEL, OBSERVED, QUIET, INK = "#2563eb", "#0f766e", "#94a3b8", "#475569"
 WIDTH, HEIGHT = 4.2, 2.4  # inches
@@ -100,9 +100,9 @@ def along(driver: Driver) -> Markup:
     return _svg(axes)
 
 
-def overlap(chances: Sequence[Histogram]) -> Markup:
+def overlap(propensities: Sequence[Histogram]) -> Markup:
     axes = _axes("chance of this arm, given X")
-    for side, colour in zip(chances, (QUIET, MODEL), strict=True):
+    for side, colour in zip(propensities, (QUIET, MODEL), strict=True):
         axes.stairs(side.shares, side.edges, fill=True, color=colour, alpha=0.55)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(_percent)

@@ -3,8 +3,8 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pipcfr_cli.evaluation import wording
-from pipcfr_cli.evaluation.result import Evaluation
 from pipcfr_cli.report import charts
+from pipcfr_cli.stats.results import Evaluation
 
 
 def render(result: Evaluation, title: str) -> str:

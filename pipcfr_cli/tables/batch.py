@@ -9,8 +9,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import listing
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import listing
 from pipcfr_cli.tables.cells import brief, is_missing, label_key, parse_numbers
 from pipcfr_cli.tables.dates import DAY, WrittenDates, Years, centuries
 from pipcfr_cli.tables.part import Part

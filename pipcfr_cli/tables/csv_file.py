@@ -12,9 +12,9 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import Header, listing
-from pipcfr_cli.remarks import with_detail
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import Header, listing
+from pipcfr_cli.core.remarks import with_detail
 from pipcfr_cli.tables.csv_footer import FOOTER, Footer
 from pipcfr_cli.tables.csv_layout import MAX_LINE, find_layout, line_too_long
 from pipcfr_cli.tables.part import CsvOptions, Part, Piece

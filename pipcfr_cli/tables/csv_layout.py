@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from fnmatch import filter as fitting
 from itertools import islice
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import fold, is_pattern
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import fold, is_pattern
 from pipcfr_cli.tables.cells import marks_shown
 from pipcfr_cli.tables.part import CsvOptions
 from pipcfr_cli.tables.text_source import TextSource

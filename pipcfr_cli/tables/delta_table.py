@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.extras import require_extra
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.extras import require_extra
 from pipcfr_cli.tables.frame import Stream
 
 LOG = "_delta_log"

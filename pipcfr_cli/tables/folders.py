@@ -6,8 +6,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from urllib.parse import unquote
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.files import TABLE_ENDINGS
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.files import TABLE_ENDINGS
 from pipcfr_cli.tables import delta_table
 
 # Such tables keep the files of their earlier versions. For each, what marks its folder, and how to read it.

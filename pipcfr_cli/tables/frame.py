@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import Header
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import Header
 from pipcfr_cli.tables.part import Part, Piece
 
 PIECE_BYTES = 40_000_000  # so that long cells make shorter pieces

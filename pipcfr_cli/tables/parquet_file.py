@@ -10,8 +10,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import Header
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import Header
 from pipcfr_cli.tables.dates import DAY
 from pipcfr_cli.tables.frame import PIECE_BYTES, Stream, for_arrow, pieces
 from pipcfr_cli.tables.part import Part, Piece

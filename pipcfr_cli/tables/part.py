@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.names import Header
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.names import Header
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pipcfr_cli.errors import InputError
+from pipcfr_cli.core.errors import InputError
 
 
 class Pinned:

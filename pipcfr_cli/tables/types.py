@@ -7,7 +7,7 @@ from zoneinfo import available_timezones
 import polars as pl
 import pyarrow as pa
 
-from pipcfr_cli.errors import InputError
+from pipcfr_cli.core.errors import InputError
 from pipcfr_cli.tables.cells import is_missing
 
 TEXT = pa.large_string()

@@ -10,8 +10,8 @@ from typing import BinaryIO, cast
 import polars as pl
 import pyarrow.parquet as pq
 
-from pipcfr_cli.errors import InputError
-from pipcfr_cli.files import Opener, write_whole
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.files import Opener, write_whole
 from pipcfr_cli.tables.types import spellable
 
 FORMULA = r"^(?:[\t\r]|\s*[=+\-@])"

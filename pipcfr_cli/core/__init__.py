@@ -1,0 +1,1 @@
+"""What every other part builds on: errors, safe files, roles and settings."""

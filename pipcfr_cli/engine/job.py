@@ -1,0 +1,25 @@
+"""Everything that a method is given to learn from."""
+
+from dataclasses import dataclass, field, replace
+
+from pipcfr_cli.core.progress import Progress, silent
+from pipcfr_cli.core.settings import Settings
+from pipcfr_cli.encoding.rows import Outcome
+from pipcfr_cli.engine.checkpoint import Checkpoint
+from pipcfr_cli.engine.store import Store
+
+
+@dataclass
+class Job:
+    store: Store
+    outcome: Outcome
+    settings: Settings = field(default_factory=Settings)
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    progress: Progress = silent
+    scope: str = ""  # goes before the key of each of its stages in the checkpoint
+
+    def within(self, scope: str) -> "Job":
+        return replace(self, scope=f"{self.scope}{scope}/")
+
+    def announce(self, work: str) -> None:
+        self.progress(work, 0, None)

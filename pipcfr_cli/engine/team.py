@@ -1,0 +1,67 @@
+"""The processes that train together under torchrun. Alone, every call here changes nothing."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from pipcfr_cli.core.errors import InputError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the process that writes the outputs."""
+        return self.rank == 0
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """The sum over all processes. It may overwrite `tensor`."""
+        if self.size > 1:
+            tensor = tensor.contiguous()
+            distributed.all_reduce(tensor)
+        return tensor
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's value, by rank. Tensors in it should be on the CPU."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    kind, _, number = name.partition(":")
+    if name != "auto" and name != "cpu" and (kind != "cuda" or not (number or "0").isdecimal()):
+        raise InputError(f"Unknown device {name!r}. Use --device auto, cpu, cuda or cuda:N.")
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index, count = int(number or os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+    if index >= count:
+        raise InputError(f"GPU {index} is needed, but torch sees {count} GPUs. Use --device cpu, or one process a GPU.")
+    return torch.device("cuda", index)
+
+
+@contextmanager
+def join(device: torch.device) -> Iterator[Team]:
+    """The team that torchrun started, or this process alone."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Team(device)
+        return
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Team(device, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()

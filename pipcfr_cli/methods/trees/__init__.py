@@ -1,0 +1,1 @@
+"""The baselines made of trees."""

@@ -1,0 +1,43 @@
+"""The table of predictions: the names of its columns, and the account of one that was written."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from pipcfr_cli.core.errors import InputError
+
+POOR_OVERLAP = "poor overlap"
+
+
+class PredictionColumns:
+    """With two arms the names are plain; with more, each ends in its arm's label."""
+
+    def __init__(self, arms: Sequence[str]) -> None:
+        endings = [f"_{arm}" for arm in arms[1:]] if len(arms) > 2 else [""]
+        self.effects = [f"ite{ending}" for ending in endings]
+        self.lows = [f"ite_low{ending}" for ending in endings]
+        self.highs = [f"ite_high{ending}" for ending in endings]
+        self.outcomes = ["y0", *(f"y{ending or 1}" for ending in endings)]
+        by_arm = zip(self.effects, self.lows, self.highs, self.outcomes[1:], strict=True)
+        numbers = ["y0", *(name for names in by_arm for name in names)]
+        self.numbers = numbers if len(arms) > 2 else [*self.effects, *self.lows, *self.highs, *self.outcomes]
+
+    def check(self, carried: Sequence[str]) -> None:
+        """Refuse to write two columns under one name."""
+        seen = set()
+        for name in [*self.numbers, "caution", "recommended", *carried]:
+            if name in seen:
+                fix = "Rename that column, or leave it out." if name in carried else "Rename one of the arms."
+                raise InputError(f"The predictions would have two columns named {name!r}. {fix}")
+            seen.add(name)
+
+
+class Receipt(BaseModel):
+    """What scoring a table came to."""
+
+    rows: int = 0
+    out: Path | None = None
+    cautions: dict[str, int] = {}  # rows, by reason
+    recommended: dict[str, int] | None = None  # rows, by arm
+    warnings: list[str] = []

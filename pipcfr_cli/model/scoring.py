@@ -1,0 +1,70 @@
+"""From batches of a table to frames of predictions, in the user's unit."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.model.columns import POOR_OVERLAP, PredictionColumns
+from pipcfr_cli.model.file import FORMAT, Model
+from pipcfr_cli.stats.overlap import poor_overlap
+from pipcfr_cli.stats.results import NORMAL_975
+from pipcfr_cli.tables import Batch, in_threads
+
+Revise = Callable[[Batch, dict[str, np.ndarray]], None]
+
+
+class Predictor:
+    """A model ready to score, with NumPy or on a torch `device`. It counts its rows and their cautions."""
+
+    def __init__(self, model: Model, device: Any = None) -> None:
+        self.study, self.program, self.device = model.card.study, model.program, device
+        self.columns = PredictionColumns(self.study.arms)
+        cautions = self.study.x.cautions
+        both = ["; ".join(filter(None, (caution, POOR_OVERLAP))) for caution in cautions]
+        self._reasons = pl.Series("caution", [None, *cautions[1:], *both], pl.String)
+        self._counts = np.zeros(len(cautions) + 1, np.int64)
+        self.rows = 0
+
+    @property
+    def cautions(self) -> dict[str, int]:
+        """The rows so far with each reason for caution."""
+        reasons = [*self.study.x.cautions, POOR_OVERLAP]
+        return {reason: int(count) for reason, count in zip(reasons, self._counts, strict=True) if reason and count}
+
+    def frames(
+        self, batches: Iterable[Batch], carried: Sequence[str] = (), revise: Revise | None = None
+    ) -> Iterator[pl.DataFrame]:
+        """One frame for each batch, in order, with the `carried` columns first. `revise` may replace predictions."""
+        with threadpool_limits(1, "blas"):  # whole batches run side by side instead
+            for frame, counts in in_threads(lambda batch: self._score(batch, carried, revise), batches):
+                self.rows += len(frame)
+                self._counts += counts
+                yield frame
+
+    def _score(self, batch: Batch, carried: Sequence[str], revise: Revise | None) -> tuple[pl.DataFrame, np.ndarray]:
+        matrix = self.study.x.encode(batch)
+        outputs = self.program(matrix.values.T, self.device)
+        if not all(np.isfinite(values).all() for values in outputs.values()):
+            raise InputError(f"The model gives no number for some rows. {FORMAT.remedy}")
+        if revise:
+            revise(batch, outputs)
+        poor = poor_overlap(outputs["propensities"].T, self.study.shares).any(1)
+        caution = self._reasons.gather(matrix.caution + poor * len(matrix.counts))
+        frame = pl.DataFrame([*batch.frame(carried), *self._in_unit(outputs), caution])
+        return frame, np.append(matrix.counts, poor.sum())
+
+    def _in_unit(self, outputs: dict[str, np.ndarray]) -> list[pl.Series]:
+        """Outcomes are held to Y's range, and so effects and their intervals to its width."""
+        unit, names = self.study.outcome, self.columns
+        outcomes, (low, high) = unit.predicted(outputs["outcomes"]), unit.range
+        effects = outcomes[1:] - outcomes[0]
+        found = dict(zip(names.effects, effects, strict=True)) | dict(zip(names.outcomes, outcomes, strict=True))
+        if "errors" in outputs:
+            margins = NORMAL_975 * unit.scale * outputs["errors"].astype(np.float64)
+            found.update(zip(names.lows, np.maximum(effects - margins, low - high), strict=True))
+            found.update(zip(names.highs, np.minimum(effects + margins, high - low), strict=True))
+        return [pl.Series(name, found[name]) for name in names.numbers if name in found]

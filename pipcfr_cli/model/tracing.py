@@ -1,0 +1,183 @@
+"""Tracing: a function written for torch tensors is called on a stand-in, which writes down what is done to it.
+
+So a prediction is written once, and what is saved does not depend on the classes that computed it.
+"""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from pipcfr_cli.model.operations import ELEMENTWISE, ROWS, Dims, shape_of
+from pipcfr_cli.model.program import Program, Step
+
+SYNONYMS = {"sub": "subtract", "mul": "multiply", "div": "divide", "clamp_min": "maximum", "clamp_max": "minimum"}
+
+
+def trace(function: Callable[[Any], Mapping[str, Any]], width: int) -> Program:
+    """`function` takes X [width, rows] and gives arrays [k, rows]. It must use the results of in-place methods."""
+    tape = Tape(width)
+    found = {name: tape.for_each_row(value).number for name, value in function(in_half_precision(tape.x)).items()}
+    steps = list(tape.steps)
+    place = {number: place for place, number in enumerate(Program(width, steps, tape.constants, found).needed)}
+    kept = [
+        Step(op="constant")
+        if number in tape.constants
+        else steps[number].model_copy(update={"of": tuple(place[operand] for operand in steps[number].of)})
+        for number in place
+    ]
+    constants = {place[number]: constant for number, constant in tape.constants.items() if number in place}
+    return Program(width, kept, constants, {name: place[number] for name, number in found.items()})
+
+
+def in_half_precision(x: "Traced") -> "Traced":
+    """As training stores X, or a value at a split could change sides. Veltkamp's split is faster than NumPy's cast."""
+    scaled = x * (2**13 + 1)
+    return scaled - (scaled - x) + 0.75 - 0.75  # the sum rounds off what is too small for half precision
+
+
+class Tape:
+    """The steps so far. One that was done before is not written again."""
+
+    def __init__(self, width: int) -> None:
+        self.steps: dict[Step, Traced] = {}
+        self.constants: dict[int, np.ndarray] = {}
+        self._known: dict[tuple[Dims, bytes], int] = {}
+        self.x = self._write(Step(op="input"), (width, ROWS))
+
+    def apply(self, op: str, *operands: Any, numbers: Sequence[int] = ()) -> "Traced":
+        values = [each if isinstance(each, Traced) else self._constant(each) for each in operands]
+        step = Step.model_validate({"op": op, "of": [value.number for value in values], "numbers": numbers})
+        return self._write(step, shape_of(op, [value.shape for value in values], numbers))
+
+    def for_each_row(self, value: Any) -> "Traced":
+        """A constant [..., 1] is repeated."""
+        return value if isinstance(value, Traced) else self.x[:0].sum(0) + value
+
+    def _constant(self, value: Any) -> "Traced":
+        array = np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value, np.float32, order="C")
+        identity = self._known.setdefault((array.shape, array.tobytes()), len(self._known))
+        traced = self._write(Step(op="constant", numbers=(identity,)), array.shape)
+        self.constants[traced.number] = array
+        return traced
+
+    def _write(self, step: Step, shape: Dims) -> "Traced":
+        return self.steps.setdefault(step, Traced(self, len(self.steps), shape))
+
+
+def _operator(op: str, reflected: bool = False) -> Callable[..., "Traced"]:
+    return lambda self, other: self.tape.apply(op, *((other, self) if reflected else (self, other)))
+
+
+class Traced:
+    """A stand-in for a tensor, with those of torch's methods that predictions need."""
+
+    device = "cpu"
+    __array_ufunc__ = None  # so that NumPy leaves `array @ traced` to this class
+
+    def __init__(self, tape: Tape, number: int, shape: Dims) -> None:
+        self.tape, self.number, self.shape = tape, number, shape
+        self.transposed: Traced | None = None
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+
+    def __getattr__(self, name: str) -> Any:
+        return partial(self._function(name), self)
+
+    @classmethod
+    def __torch_function__(cls, function: Callable, types: Any, args: Any, options: Any = None) -> "Traced":
+        first = next(each for each in (args[0] if isinstance(args[0], list | tuple) else args) if isinstance(each, cls))
+        options = {key: value for key, value in (options or {}).items() if key != "inplace"}
+        return (vars(cls).get(function.__name__) or first._function(function.__name__))(*args, **options)
+
+    def _function(self, name: str) -> Callable[..., "Traced"]:
+        name = SYNONYMS.get(name.removesuffix("_"), name.removesuffix("_"))
+        if name in (*ELEMENTWISE, "matmul"):
+            return partial(self.tape.apply, name)
+        if name not in COMPOSITES:
+            raise AttributeError(f"`{name}` cannot be saved in a model. Do without it, or add it to model/tracing.py.")
+        return COMPOSITES[name]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Any:
+        return (self[place] for place in range(len(self)))
+
+    def __getitem__(self, index: Any) -> "Traced":
+        value, axis = self, 0
+        for part in index if isinstance(index, tuple) else (index,):
+            if part is None:
+                value = value.reshaped(*value.shape[:axis], 1, *value.shape[axis:])
+            elif isinstance(part, int):
+                part, shape = part % value.shape[axis], value.shape[:axis] + value.shape[axis + 1 :]
+                value, axis = self.tape.apply("slice", value, numbers=[axis, part, part + 1]).reshaped(*shape), axis - 1
+            elif not isinstance(part, slice):
+                value = self.tape.apply("take", value, numbers=[axis, *part.tolist()])
+            elif (places := range(value.shape[axis])[part]) != range(value.shape[axis]):
+                value = self.tape.apply("slice", value, numbers=[axis, places.start, places.start + len(places)])
+            axis += 1
+        return value
+
+    @property
+    def mT(self) -> "Traced":
+        if self.transposed is None:
+            self.transposed = self.tape.apply("transpose", self)
+            self.transposed.transposed = self
+        return self.transposed
+
+    T = mT
+
+    def reshaped(self, *shape: int) -> "Traced":
+        return self if shape == self.shape else self.tape.apply("reshape", self, numbers=[*shape[:-1], -1])
+
+    def flatten(self, first: int, last: int) -> "Traced":
+        return self.reshaped(*self.shape[:first], int(np.prod(self.shape[first : last + 1])), *self.shape[last + 1 :])
+
+    def unflatten(self, axis: int, sizes: Sequence[int]) -> "Traced":
+        sizes = np.empty(self.shape[axis]).reshape(sizes).shape
+        return self.reshaped(*self.shape[:axis], *sizes, *self.shape[axis + 1 :])
+
+    def split(self, sizes: Sequence[int], axis: int = 0) -> list["Traced"]:
+        ends = zip(sizes, np.cumsum(sizes).tolist(), strict=True)
+        return [self[(slice(None),) * axis + (slice(end - size, end),)] for size, end in ends]
+
+    def sum(self, axis: int) -> "Traced":
+        return self.tape.apply("sum", self, numbers=[axis])
+
+    def new_tensor(self, values: Any) -> np.ndarray:
+        return np.asarray(values, np.float32)
+
+
+def concatenate(parts: Sequence[Any], axis: int = 0) -> Traced:
+    tape = next(part.tape for part in parts if isinstance(part, Traced))
+    parts = [tape.for_each_row(part) for part in parts if part.shape[axis]] or parts[:1]
+    return tape.apply("concatenate", *parts, numbers=[axis]) if len(parts) > 1 else parts[0]
+
+
+COMPOSITES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("float", "contiguous", "to"), lambda x, *_: x),
+    "dim": lambda x: len(x.shape),
+    "cat": concatenate,
+    "stack": lambda parts: concatenate([part[None] for part in parts]),
+    "index_select": lambda x, axis, places: x[(slice(None),) * axis + (places,)],
+    "zeros_like": lambda x: x.tape.for_each_row(np.zeros([1 if size == ROWS else size for size in x.shape])),
+    "ones_like": lambda x: x.zeros_like() + 1,
+    "mean": lambda x, axis: x.sum(axis) / x.shape[axis],
+    "prod": lambda x, axis: reduce(operator.mul, x.split([1] * x.shape[axis], axis) or [x.sum(0)[None] + 1]).sum(axis),
+    "clamp": lambda x, low, high: x.maximum(low).minimum(high),
+    "copysign": lambda x, like: x.abs() * like.sign(),
+    "addcmul": lambda start, a, b: start + a * b,
+    **dict.fromkeys(("addmm", "baddbmm"), lambda start, a, b: start + a @ b),
+    "sigmoid": lambda x: 1 / (1 + (-1 * x).exp()),
+    "logit": lambda x: (x / (1 - x)).log(),
+    "silu": lambda x: x / (1 + (-1 * x).exp()),
+    "elu": lambda x, alpha=1: x.maximum(0) + alpha * x.minimum(0).expm1(),
+    "relu": lambda x: x.maximum(0),
+}

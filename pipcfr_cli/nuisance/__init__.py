@@ -1,0 +1,1 @@
+"""Cross-fitted models of the treatment, the outcome and who lacks one. Start at `scores`."""

@@ -1,0 +1,143 @@
+"""The ground that a run's surfaces stand on: X, its factors, the chance of each arm, and the signals found so far."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.engine import Job, stage
+from pipcfr_cli.nuisance.adjustment import Adjustment, fit_adjustment
+from pipcfr_cli.nuisance.pilot import DEGREE, Pilot
+from pipcfr_cli.nuisance.propensity import ADJUSTMENT, PILOT, PROPENSITIES, Propensity, fit_propensity
+from pipcfr_cli.regression.comparison import compare
+from pipcfr_cli.regression.inputs import Chunk, ChunkStream, Inputs, pick
+from pipcfr_cli.regression.networks import FoldNetworks, learn_networks, worth_a_network
+from pipcfr_cli.regression.sparse.dictionary import ALL_LINES
+from pipcfr_cli.regression.sparse.learn import learn
+from pipcfr_cli.regression.sparse.surface import Surface
+from pipcfr_cli.regression.sparse.terms import FREE, Family
+from pipcfr_cli.regression.task import Hint, Target, Task
+
+TEMPERED = 0.4  # beside a rare event, the rows that never have it would otherwise set the shape of every effect
+
+LearnedFeature = FoldNetworks | Surface
+
+
+def learned_values(signal: LearnedFeature, inputs: Inputs) -> Tensor:
+    """[arms, rows]: the arms' average, then each effect. A surface gives this twice: with its link and without."""
+    if isinstance(signal, FoldNetworks):
+        return signal(inputs)
+    means = torch.stack([signal.means(inputs), signal.unlinked.means(inputs)])
+    return torch.cat([signal.shares[None] @ means, means[:, 1:] - means[:, :1]], 1).flatten(0, 1)
+
+
+def inputs_of(
+    propensity: Propensity, learned: Sequence[LearnedFeature], x: Tensor, fold: Tensor | None = None
+) -> Inputs:
+    """For new rows [rows, x]; with `fold`, from the fits that left out each row's."""
+    inputs = propensity.inputs(x, fold)
+    for signal in learned:
+        inputs = inputs.plus(learned_values(signal, inputs))
+    return inputs
+
+
+@dataclass(frozen=True)
+class Features:
+    """The stream's blocks are those of `Propensity.inputs`, then one for each signal."""
+
+    job: Job
+    propensity: Propensity
+    adjustment: Adjustment
+    stream: ChunkStream
+    hints: tuple[Hint, ...]
+    noise: int  # the input that is the log of Y's variance
+    learned: tuple[LearnedFeature, ...] = ()
+    curves: dict[str, list[float]] = field(default_factory=dict)
+
+    @staticmethod
+    def fit(job: Job) -> "Features":
+        propensity, stream = fit_propensity(job)
+        pilot = propensity.pilot
+
+        def adjust() -> Adjustment:
+            return fit_adjustment(stream, stream.common(with_s=False), pilot)
+
+        adjustment = stage(job, "adjustment", Adjustment, adjust)
+        stream = stream.plus(lambda chunk: adjustment(pilot, chunk))
+        expected, *prognosis = stream.places(PILOT)[: 1 + DEGREE]
+        estimated, (*added, level, noise) = stream.places(PROPENSITIES), stream.places(ADJUSTMENT)
+        # Leaving the chances unshrunk keeps the shrinkage of other terms from bringing confounding back.
+        hints = [Hint(column, 0, True, FREE, last=column in estimated) for column in (*estimated, *added)]
+        for arm, column in enumerate(estimated, 1):
+            hints += [
+                Hint(column, 0, False, Family("cause", 3)),
+                Hint(column, arm, False, Family("chance", 20, tier=arm)),
+            ]
+        for outside in (True, False):
+            hints += [
+                Hint(level, 0, outside, Family("level")),
+                Hint(expected, 0, outside, Family("pilot", 4), last=True),
+            ]
+        hints += [Hint(column, 0, True, Family("prognosis", 8, dense=True), last=True) for column in prognosis]
+        skewed = propensity.factors.skewed[:ALL_LINES]
+        hints += [Hint(column, 0, True, Family("amounts", len(skewed) + 1, dense=True)) for column in skewed]
+        return Features(job, propensity, adjustment, stream, tuple(hints), noise)
+
+    @property
+    def pilot(self) -> Pilot:
+        return self.propensity.pilot
+
+    def propensities(self, chunk: Chunk) -> tuple[Tensor, Tensor]:
+        """[arms, rows] the chance of each arm, known or held out; and that with the levels of the row's groups."""
+        known, added = chunk.rows.propensity.T, self.adjustment.propensities(chunk)
+        propensities = known if len(known) else self.propensity.propensities(chunk.held_out)
+        return propensities, propensities + torch.cat([-added.sum(0, keepdim=True), added])
+
+    def plus(self, signal: LearnedFeature) -> "Features":
+        """Later surfaces decide a signal's weight on rows that it has not seen."""
+        stream = self.stream.plus(lambda chunk: learned_values(signal, chunk.held_out))
+        arms, hints = self.job.store.shape.arms, list(self.hints)
+        for column in range(self.stream.width, stream.width):
+            unlinked, arm = divmod(column - self.stream.width, arms)
+            for outside in (True, False) if isinstance(signal, FoldNetworks) else (not unlinked,):
+                hints += [Hint(column, slot, outside, Family(f"signal {slot}", 5), True) for slot in {0, arm}]
+        return replace(self, stream=stream, hints=tuple(hints), learned=(*self.learned, signal))
+
+    def task(self, target: Target, needs_s: bool = False, logistic: bool = False, like_y: bool = True) -> Task:
+        task = self.propensity.factors.task(replace(self.stream, with_s=needs_s), target)
+        task = replace(task, hints=self.hints, logistic=logistic)
+        if self.job.outcome.kind == "binary":
+            return replace(task, noise_power=TEMPERED)
+        return replace(task, noise=self.noise if like_y and not logistic else None)
+
+    def learn(
+        self,
+        name: str,
+        target: Target,
+        needs_s: bool = False,
+        logistic: bool = False,
+        like_y: bool = True,
+        key: str = "",
+    ) -> tuple["Features", Surface]:
+        """A surface for the target. Where a network sees something that it misses, the network joins the ground as a
+        signal, and the surface is learned again."""
+        self.job.announce(f"Learning {name}")
+        task = self.task(target, needs_s, logistic, like_y)
+        surface = learn(self.job, name, task)
+        columns = self.propensity.factors.network_columns()
+        if not worth_a_network(self.job, columns):
+            return self, surface
+        networks, curve = learn_networks(self.job, key or name, task, columns)
+
+        def contrast(chunk: Chunk) -> tuple[Tensor, Tensor, Tensor]:
+            (y, weight), fitted = target(chunk), pick(surface.means(chunk.held_out), chunk.rows.arm)
+            other = (networks(chunk.held_out) * surface.codes.T[: surface.arms, chunk.rows.arm]).sum(0)
+            return y - fitted, (other.sigmoid() if logistic else other) - fitted, weight * task.precision(chunk)
+
+        features = replace(self, curves=self.curves | {name: curve})
+        found = compare(task.stream, contrast)
+        if not found.worthwhile:
+            return features, surface
+        features = features.plus(networks)
+        return features, learn(self.job, f"{name}, with networks", features.task(target, needs_s, logistic, like_y))

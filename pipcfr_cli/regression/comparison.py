@@ -1,0 +1,39 @@
+"""Whether a change to a prediction explains its errors, on rows that neither has seen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.regression.inputs import Chunk, ChunkStream
+
+
+@dataclass(frozen=True)
+class Stacking:
+    slope: float  # the best share of the change to make
+    precision: float  # of the slope
+
+    @property
+    def chi_square(self) -> float:
+        return self.slope**2 * self.precision
+
+    @property
+    def worthwhile(self) -> bool:
+        """The larger the share, the less proof it needs."""
+        return self.slope > 0.25 and self.slope * self.chi_square > 4
+
+    @property
+    def log_odds(self) -> float:
+        """For making all of the change rather than none."""
+        return (self.slope - 0.5) * self.precision
+
+
+def compare(stream: ChunkStream, contrast: Callable[[Chunk], tuple[Tensor, Tensor, Tensor]]) -> Stacking:
+    """`contrast` gives each row's error, the change, and its weight."""
+    sums = torch.zeros(3, dtype=torch.float64, device=stream.store.team.device)
+    for error, change, weight in map(contrast, stream.sample):
+        pull = weight * error * change
+        sums += torch.stack([pull, weight * change.square(), pull.square()]).sum(1)
+    pull, size, variance = stream.store.team.sum(sums).tolist()
+    return Stacking(pull / size, size**2 / variance) if size > 0 and variance > 0 else Stacking(0.0, 0.0)

@@ -1,0 +1,172 @@
+"""The columns that surfaces are built on, and a stream of them with its first rows kept in memory."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.core.settings import FOLDS
+from pipcfr_cli.encoding.rows import joined
+from pipcfr_cli.engine import Rows, Store
+
+CHUNK_ROWS = {"cpu": 4096, "cuda": 32768}
+SAMPLE_ROWS = 50_000  # at least this many rows are searched; on longer tables a quarter, while it fits
+SAMPLE_CELLS = 48_000_000
+SAMPLE_ROW_COST = 128  # cells that a row takes beside its X and S
+COMMON_ROWS, COMMON_CELLS = 40_000, 20_000_000  # of the sample that closed-form fits are made on
+HEAD_ROWS = 8192  # from which the shapes of columns are read
+AVERAGED_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Blocks of [columns, rows], numbered as if stacked. `fold` asks surfaces for their held-out values."""
+
+    blocks: tuple[Tensor, ...]
+    fold: Tensor | None = None
+
+    @property
+    def width(self) -> int:
+        return sum(map(len, self.blocks))
+
+    def plus(self, block: Tensor) -> "Inputs":
+        return replace(self, blocks=(*self.blocks, block))
+
+    def zeros(self, count: int) -> Tensor:
+        """[count, rows]"""
+        return self.blocks[0][:0].sum(0) + self.blocks[0].new_tensor([0.0] * count)[:, None]
+
+    def take(self, columns: Tensor) -> Tensor:
+        """The given columns, which are in rising order."""
+        columns, ends = columns.cpu(), list(accumulate(map(len, self.blocks)))
+        parts = columns.tensor_split(columns.numpy().searchsorted(ends[:-1]).tolist())
+        wanted = [each for each in zip(self.blocks, parts, ends, strict=True) if len(each[1])]
+        taken = [block.index_select(0, (part - (end - len(block))).to(block.device)) for block, part, end in wanted]
+        return taken[0] if len(taken) == 1 else torch.cat(taken or [self.blocks[0][:0]])
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Rows, and the inputs made from them. X has moved into `inputs`."""
+
+    rows: Rows
+    inputs: Inputs
+
+    @property
+    def held_out(self) -> Inputs:
+        return replace(self.inputs, fold=self.rows.fold)
+
+    def only(self, chosen: Tensor) -> "Chunk":
+        if chosen.all():
+            return self
+        return Chunk(self.rows[chosen], Inputs(tuple(block[:, chosen] for block in self.inputs.blocks)))
+
+
+def as_chunk(rows: Rows) -> Chunk:
+    inputs = Inputs((rows.x.T.contiguous(),))
+    return Chunk(replace(rows, x=rows.x.new_empty(len(rows), 0)), inputs)
+
+
+@dataclass(frozen=True)
+class ChunkStream:
+    """Batches of a store, with further inputs made on the way."""
+
+    store: Store
+    sample: list[Chunk]  # this process's part of a random sample
+    sample_rows: int
+    with_s: bool
+    steps: tuple[Callable[[Chunk], Tensor], ...] = ()
+
+    @staticmethod
+    def over(store: Store) -> "ChunkStream":
+        fits = SAMPLE_CELLS // (store.shape.x + store.shape.s + SAMPLE_ROW_COST)
+        size = min(store.rows, fits, max(SAMPLE_ROWS, store.rows // 4))
+        sample = [as_chunk(rows) for rows in chunks(store, size, with_s=True)]
+        return ChunkStream(store, sample, size, with_s=False)
+
+    @property
+    def width(self) -> int:
+        return self.sample[0].inputs.width
+
+    def places(self, block: int) -> range:
+        """The inputs in one block."""
+        widths = [len(part) for part in self.sample[0].inputs.blocks[: block + 1]]
+        return range(sum(widths[:-1]), sum(widths))
+
+    def plus(self, step: Callable[[Chunk], Tensor]) -> "ChunkStream":
+        sample = [Chunk(chunk.rows, chunk.inputs.plus(step(chunk))) for chunk in self.sample]
+        return replace(self, sample=sample, steps=(*self.steps, step))
+
+    def chunk(self, rows: Rows) -> Chunk:
+        chunk = as_chunk(rows)
+        for step in self.steps:
+            chunk = Chunk(chunk.rows, chunk.inputs.plus(step(chunk)))
+        return chunk
+
+    def common(self, with_s: bool) -> Chunk:
+        """Some tens of thousands of rows, the same in every process."""
+        size = common_rows(self.store, with_s)
+        if self.store.team.size > 1:
+            return self.chunk(self.store.sample(size, with_s))
+        ends = accumulate(len(chunk.rows) for chunk in self.sample)
+        parts = self.sample[: 1 + sum(end < size for end in ends)]
+        blocks = zip(*(chunk.inputs.blocks for chunk in parts), strict=True)
+        rows = joined(
+            [chunk.rows if with_s else replace(chunk.rows, s=chunk.rows.s[:, :0]) for chunk in parts], torch.cat
+        )
+        return Chunk(rows, Inputs(tuple(torch.cat(block, 1) for block in blocks)))
+
+    def everything(self) -> Iterator[Chunk]:
+        if self.sample_rows == self.store.rows:
+            return iter(self.sample)
+        return map(self.chunk, chunks(self.store, None, self.with_s))
+
+    @cached_property
+    def head(self) -> Tensor:
+        """[width, rows] a few thousand rows' inputs, on the CPU and the same in every process."""
+        mine, team = torch.cat([torch.cat(chunk.inputs.blocks) for chunk in self.sample[:2]], 1), self.store.team
+        step = -(-mine.shape[1] * team.size // HEAD_ROWS)
+        return torch.cat(team.gather(mine[:, :: max(step, 1)].contiguous().cpu()), 1)
+
+    def head_inputs(self) -> Inputs:
+        """Enough rows to average a surface over."""
+        some = self.head[:, :: -(-self.head.shape[1] // AVERAGED_ROWS)].to(self.store.team.device)
+        return Inputs(some.split([len(block) for block in self.sample[0].inputs.blocks]))
+
+
+def common_rows(store: Store, with_s: bool) -> int:
+    return min(COMMON_ROWS, COMMON_CELLS // (store.shape.x + store.shape.s * with_s + 200))
+
+
+def chunks(store: Store, limit: int | None, with_s: bool) -> Iterator[Rows]:
+    return store.chunks(CHUNK_ROWS[store.team.device.type], limit, with_s)
+
+
+def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
+    """Sums of the rows of `values` by `index`, in a fixed order: a GPU's index_add would not repeat."""
+    if values.is_cuda:
+        return (torch.arange(size, device=index.device)[:, None] == index).to(values.dtype) @ values
+    return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
+
+
+def indicators(arm: Tensor, arms: int) -> Tensor:
+    """[arms, rows] 1 in each row's own arm."""
+    return (arm == torch.arange(arms, device=arm.device)[:, None]).float()
+
+
+def each_fold(x: Tensor) -> Iterator[Tensor]:
+    """For rows [rows, x], the folds that ask for each of the folds' fits in turn."""
+    return (torch.full((len(x),), fold, device=x.device) for fold in range(FOLDS))
+
+
+def jackknife_variance(fits: Tensor) -> Tensor:
+    """Of values [FOLDS, ..., rows] about their mean over the rows."""
+    return (FOLDS - 1) * (fits - fits.mean(-1, keepdim=True)).var(0, correction=0)
+
+
+def pick(values: Tensor, which: Tensor) -> Tensor:
+    """For each row, its own entry along the first axis of [choices, ..., rows]."""
+    return values.gather(0, which.expand(1, *values.shape[1:]))[0]

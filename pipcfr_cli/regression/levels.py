@@ -1,0 +1,153 @@
+"""A level for each label, code, period or unit: random effects, fitted to residuals. Only training uses them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.engine import Team
+from pipcfr_cli.regression.inputs import sum_by
+
+EVIDENT = 3.0  # standard errors by which rows of one group must be more alike than chance makes them
+CELLS_A_GROUP = 256  # groups are found in a table by their hashes; this keeps them from sharing a cell
+MOST_CELLS = 1 << 24
+SMALL_GROUP, FEW_GROUPS = 15, 200
+SWEEPS = 6  # of backfitting, where several groupings matter
+
+
+class Residuals(NamedTuple):
+    """Of some rows, on the CPU."""
+
+    groups: Tensor  # [rows, groupings]
+    values: Tensor  # [rows, targets]
+    weight: Tensor
+
+
+@dataclass(frozen=True)
+class RandomEffect:
+    grouping: int  # its column of `Rows.groups`
+    sums: Tensor  # [cells, targets] of the weighted residuals that the other levels leave
+    weights: Tensor  # [cells]
+    pooling: float  # the weight of the prior at 0
+
+    def cells(self, groups: Tensor) -> Tensor:
+        return groups[:, self.grouping].long() % len(self.weights)
+
+    def leverage(self, rows: Residuals) -> Tensor:
+        """Of each row on its own level; 0 where a model could tell the groups apart by other inputs, since it would
+        then read the row's own residual off a level that left it out."""
+        weight = self.weights[self.cells(rows.groups)]
+        hidden = (weight < SMALL_GROUP) & (len(self.weights) > CELLS_A_GROUP * FEW_GROUPS)
+        return hidden * rows.weight / (weight - rows.weight + self.pooling).clamp_min(1e-6)
+
+    def __call__(self, groups: Tensor) -> Tensor:
+        cells = self.cells(groups)
+        return self.sums[cells] / (self.weights[cells, None] + self.pooling)
+
+
+@dataclass(frozen=True)
+class RandomEffects:
+    parts: tuple[RandomEffect, ...]
+
+    def __call__(self, groups: Tensor, targets: int) -> Tensor:
+        """[rows, targets]"""
+        return sum((part(groups) for part in self.parts), torch.zeros(len(groups), targets, device=groups.device))
+
+    def without_own(self, rows: Residuals) -> Tensor:
+        """The levels, which in a small group are as its other rows give them."""
+        fitted, leverage = self(rows.groups, rows.values.shape[1]), sum(part.leverage(rows) for part in self.parts)
+        return fitted - (rows.values - fitted) * torch.as_tensor(leverage).reshape(-1, 1)
+
+
+class Intraclass(NamedTuple):
+    """How alike the rows of one group are."""
+
+    groups: int
+    evidence: float  # in standard errors
+    share: float  # of the variance, that lies between groups
+
+
+def intraclass_correlation(groups: Tensor, values: Tensor, weight: Tensor) -> Intraclass:
+    """From the products of the residuals of every two rows in one group."""
+    _, index = groups.unique(return_inverse=True)
+    weight = weight.double()[:, None]
+    pulls = weight * (values - (weight * values).sum(0) / weight.sum().clamp_min(1e-12))
+
+    def pairs(each: Tensor) -> float:
+        sums = each.new_zeros(int(index.max()) + 1, each.shape[1]).index_add_(0, index, each)
+        return float(sums.square().sum() - each.square().sum())
+
+    variance = float((pulls.square() / weight.clamp_min(1e-12)).sum() / weight.sum().clamp_min(1e-12))
+    evidence = pairs(pulls) / max(2 * pairs(pulls.square()), 1e-12) ** 0.5
+    return Intraclass(int(index.max()) + 1, evidence, pairs(pulls) / max(pairs(weight) * variance, 1e-12))
+
+
+def foretelling(groups: Tensor, first: Tensor, second: Tensor) -> float:
+    """By how many standard errors one row's `first` goes with the `second` of the other rows of its group."""
+    index = groups.unique(return_inverse=True)[1]
+    both = torch.stack([first, second, first * second], 1).double()
+    sums = sum_by(index, both, len(index))
+    products = sums[:, 0] * sums[:, 1] - sums[:, 2]
+    return float(products.sum().abs() / products.norm().clamp_min(1e-12))
+
+
+def effect_variance(groups: Tensor, arm: Tensor, residual: Tensor, arms: int) -> Tensor:
+    """[arms - 1] how much the groups' own effects vary, beyond what their noise gives; 0 unless that is evident."""
+    index = groups.unique(return_inverse=True)[1]
+    powers = torch.stack([torch.ones_like(residual), residual, residual.square()], 1).double()
+    cells = sum_by(index * arms + arm, powers, (int(index.max()) + 1) * arms)
+    count, total, squares = cells.view(-1, arms, 3).unbind(2)
+    mean, inverse = total / count.clamp_min(1), 1 / count.clamp_min(1)
+    noise = (squares - total * mean) * inverse / (count - 1).clamp_min(1)
+    weight = ((count[:, 1:] > 1) & (count[:, :1] > 1)) / (inverse[:, 1:] + inverse[:, :1])
+    excess = weight * ((mean[:, 1:] - mean[:, :1]).square() - noise[:, 1:] - noise[:, :1])
+    return torch.where(excess.sum(0) > EVIDENT * excess.norm(dim=0), excess.sum(0) / weight.sum(0), 0).float()
+
+
+def fit_levels(
+    sample: Residuals,
+    everything: Callable[[], Iterable[Residuals]],
+    groupings: list[int],
+    team: Team,
+    outcome: Tensor | None = None,
+) -> RandomEffects:
+    """Levels for those of the `groupings` that matter in the sample, pooled as in a mixed model.
+
+    Levels of the treatment come with the sample's residuals of the `outcome`. They also matter where the other rows'
+    outcomes foretell a row's treatment, and they are pooled ever less as the evidence grows, towards fixed effects.
+    """
+    parts: list[RandomEffect] = []
+    targets = sample.values.shape[1]
+
+    def fitted(grouping: int, cells: int, pooling: float, others: list[RandomEffect]) -> RandomEffect:
+        sums = torch.zeros(cells, targets + 1)
+        for groups, values, weight in everything():
+            left = values - RandomEffects(tuple(others))(groups, targets)
+            both = torch.cat([left, torch.ones(len(left), 1)], 1) * weight[:, None]
+            sums.index_add_(0, groups[:, grouping].long() % cells, both)
+        sums = team.sum(sums.to(team.device)).cpu()
+        return RandomEffect(grouping, sums[:, :-1], sums[:, -1], pooling)
+
+    while groupings:
+        left = sample.values - RandomEffects(tuple(parts))(sample.groups, targets)
+        found = {
+            grouping: intraclass_correlation(sample.groups[:, grouping], left, sample.weight) for grouping in groupings
+        }
+        if outcome is not None:
+            for grouping, alike in found.items():
+                tied = foretelling(sample.groups[:, grouping], left.sum(1) * sample.weight, outcome * sample.weight)
+                if tied > max(alike.evidence, EVIDENT):
+                    found[grouping] = alike._replace(evidence=tied, share=0.5)
+        best = max(found, key=lambda grouping: found[grouping].evidence)
+        groups, evidence, share = found[best]
+        if evidence < EVIDENT:
+            break
+        groupings, share = [grouping for grouping in groupings if grouping != best], min(max(share, 1e-4), 0.99)
+        cells = min(CELLS_A_GROUP * groups, MOST_CELLS // (targets + 1)) | 1
+        parts.append(fitted(best, cells, (1 - share) / share / (1 if outcome is None else evidence**2), parts))
+    for _ in range(SWEEPS if len(parts) > 1 else 0):
+        for place, part in enumerate(parts):
+            parts[place] = fitted(part.grouping, len(part.weights), part.pooling, parts[:place] + parts[place + 1 :])
+    return RandomEffects(tuple(parts))

@@ -1,0 +1,102 @@
+"""Networks, for what a few terms cannot hold: many columns that act jointly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pipcfr_cli.core.settings import FOLDS
+from pipcfr_cli.encoding.rows import joined
+from pipcfr_cli.engine import Job, Network, Plan, Rows, train
+from pipcfr_cli.engine.layers import Linear, Mlp
+from pipcfr_cli.regression.inputs import CHUNK_ROWS, Inputs, pick
+from pipcfr_cli.regression.sparse.likelihood import Likelihood
+from pipcfr_cli.regression.sparse.surface import logit
+from pipcfr_cli.regression.task import Task
+
+WIDTHS = (32, 16)
+FEWEST_ROWS = 1000
+ROW_VISITS = 3_000_000  # long tables need fewer epochs
+LAST_RATE = 0.05  # of the first learning rate
+ENOUGH_ROWS = 200_000  # past this, networks train on a third of the rows
+
+
+@dataclass(frozen=True)
+class FoldNetworks:
+    """One trained network for each fold that it left out. It gives the average over the arms, then each effect."""
+
+    columns: Tensor
+    weights: tuple[Tensor, ...]  # [folds, outputs, inputs] for each layer
+    biases: tuple[Tensor, ...]  # [folds, outputs, 1]
+
+    def __call__(self, inputs: Inputs) -> Tensor:
+        """[arms, rows]"""
+        first, *rest = self.weights
+        hidden = torch.addmm(self.biases[0].flatten(0, 1), first.flatten(0, 1), inputs.take(self.columns))
+        hidden = hidden.unflatten(0, first.shape[:2])
+        for weight, bias in zip(rest, self.biases[1:], strict=True):
+            hidden = torch.baddbmm(bias, weight, functional.silu(hidden, inplace=True))
+        return hidden.mean(0) if inputs.fold is None else pick(hidden, inputs.fold)
+
+
+class FoldRegressor(Network):
+    def __init__(self, inputs: int, codes: Tensor, offset: float, logistic: bool) -> None:
+        super().__init__(FOLDS)
+        self.mlp = Mlp(FOLDS, [inputs, *WIDTHS, len(codes)], activation=functional.silu)
+        self.codes, self.logistic = codes, logistic
+        self.layers = [layer for layer in self.mlp.modules() if isinstance(layer, Linear)]
+        self.layers[-1].weight.data.zero_()
+        self.layers[-1].bias.data[:, 0] = offset
+
+    def loss(self, rows: Rows, weight: Tensor) -> Tensor:
+        found = (self.mlp(rows.x) * self.codes[rows.arm]).sum(2)
+        losses = functional.softplus(found) - rows.y * found if self.logistic else (found - rows.y).square()
+        return (losses * weight).sum(1)
+
+
+def worth_a_network(job: Job, columns: Sequence[int]) -> bool:
+    return len(columns) > 1 and job.store.rows >= FEWEST_ROWS
+
+
+def learn_networks(job: Job, key: str, task: Task, columns: Sequence[int]) -> tuple[FoldNetworks, list[float]]:
+    """The networks, and their held-out loss by epoch."""
+    likelihood, chosen = Likelihood(task), torch.tensor(sorted(columns), device=job.store.team.device)
+    centre, unit = (0.0, 1.0) if task.logistic else (likelihood.level, likelihood.variance**0.5)
+
+    def prepare(rows: Rows) -> Rows:
+        chunk, arm, y, weight = likelihood.cases(task.stream.chunk(rows))
+        x = chunk.inputs.take(chosen).T.contiguous()
+        weight = weight * task.precision(chunk)
+        return replace(chunk.rows, x=x, s=x[:, :0], arm=arm, y=(y - centre) / unit, weight=weight)
+
+    def transform(block: Rows) -> Rows:
+        return joined(list(map(prepare, block.split(CHUNK_ROWS[block.arm.device.type]))), torch.cat)
+
+    rows = min(job.store.rows, max(ENOUGH_ROWS, job.store.rows // 3))
+    epochs = min(max(ROW_VISITS // rows, 8), 40)
+    plan = Plan(
+        epochs=epochs,
+        patience=3,
+        tolerance=4 / rows,
+        batch_size=int(3 * rows**0.5),
+        learning_rate=min(0.02, 2 / len(chosen)),
+        decay=LAST_RATE ** (1 / epochs),
+        weight_decay=0.02,
+        rows=rows,
+        with_s=task.stream.with_s,
+    ).under(job.settings)
+    offset = logit(likelihood.level) if task.logistic else 0.0
+    trained = train(
+        job,
+        f"Training networks for {key}",
+        lambda: FoldRegressor(len(chosen), likelihood.codes[:, : likelihood.arms], offset, task.logistic),
+        plan,
+        transform,
+    )
+    layers = trained.network.layers
+    weights, biases = [layer.weight.data for layer in layers], [layer.bias.data for layer in layers]
+    weights[-1], biases[-1] = weights[-1] * unit, biases[-1] * unit
+    biases[-1][:, 0] += centre
+    return FoldNetworks(chosen, tuple(weights), tuple(biases)), trained.curves["loss"]

@@ -1,0 +1,97 @@
+"""Ridge regression on a sample, with a prior variance for each group of features learned from the evidence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.core.settings import FOLDS
+from pipcfr_cli.engine import Team
+from pipcfr_cli.regression.inputs import pick
+
+UPDATES = 5  # of the prior variances
+PROOF = 1.0  # a group must fit this many more parameters' worth than chance would
+FLAT = 1e4  # the prior variance, over the noise, of a feature that is not shrunk
+
+
+@dataclass(frozen=True)
+class Ridge:
+    coefficients: Tensor  # [fits, targets, features]: from all rows, then leaving out each fold
+    intercepts: Tensor  # [fits, targets, 1]
+    variances: Tensor  # [features] of their prior, over the noise
+
+    def __call__(self, regressors: Tensor, fold: Tensor | None = None) -> Tensor:
+        """[targets, rows]; with `fold`, from the fits that left each row's fold out."""
+        if fold is None:
+            return torch.addmm(self.intercepts[0], self.coefficients[0], regressors)
+        return pick(self.coefficients[1:] @ regressors + self.intercepts[1:], fold)
+
+    def only(self, regressors: slice | Tensor) -> "Ridge":
+        """The fit where the other features are 0."""
+        return Ridge(self.coefficients[..., regressors], self.intercepts, self.variances[regressors])
+
+
+def gram_by_fold(columns: Tensor, fold: Tensor) -> Tensor:
+    """[FOLDS, columns, columns] in float64."""
+    ordered = columns.T.contiguous().index_select(0, fold.argsort(stable=True))
+    return torch.stack([part.T @ part for part in ordered.split(fold.bincount(minlength=FOLDS).tolist())]).double()
+
+
+def with_folds_left_out(by_fold: Tensor) -> Tensor:
+    """[1 + FOLDS, ...] the sum of all folds, then of all but each."""
+    total = by_fold.sum(0, keepdim=True)
+    return torch.cat([total, total - by_fold])
+
+
+def fit_ridge(
+    groups: Sequence[Tensor],
+    targets: Tensor,
+    weight: Tensor,
+    fold: Tensor | None,
+    design_effect: float = 1.0,
+    team: Team | None = None,
+    variances: Tensor | None = None,
+) -> Ridge:
+    """`groups` are blocks of [features, rows], and the first is not shrunk. Without `fold` there is just one fit.
+
+    The folds share their means: a fold's own would run against its rows, and a later model could learn from that.
+    `design_effect` rows count as one. With a `team`, each process brings rows of its own. `variances` fix the prior.
+    """
+    team = team or Team(weight.device)
+    both, width = torch.cat([*groups, targets]), sum(map(len, groups))
+    mass, squares = team.sum(torch.stack([weight.sum(), weight.square().sum()])).clamp_min(1e-15).tolist()
+    rows, means = max(mass**2 / squares / design_effect, 2.0), team.sum(both @ weight) / mass
+    both.sub_(means[:, None]).mul_((weight * (rows / mass)).sqrt())
+    grams = (both @ both.T).double()[None] if fold is None else with_folds_left_out(gram_by_fold(both, fold))
+    grams = team.sum(grams).cpu()
+    sizes = [len(group) for group in groups]
+    root = (prior_variances(grams[0], sizes, rows) if variances is None else variances.cpu().double()).sqrt()
+    factor = torch.linalg.cholesky(whitened(grams[:, :width, :width], root))
+    coefficients = (root[:, None] * torch.cholesky_solve(root[:, None] * grams[:, :width, width:], factor)).mT.to(both)
+    return Ridge(coefficients, (means[width:] - coefficients @ means[:width])[..., None], root.square().to(both))
+
+
+def whitened(gram: Tensor, root: Tensor) -> Tensor:
+    """The posterior precision of coefficients that are in units of their prior's `root`."""
+    system = gram * (root[..., :, None] * root[..., None, :])
+    system.diagonal(dim1=-2, dim2=-1).mul_(1 + 1e-4).add_(1)  # more than float32 sums can take from the diagonal
+    return system
+
+
+def prior_variances(gram: Tensor, sizes: list[int], rows: float) -> Tensor:
+    """[features] over the noise, by MacKay's updates. The targets, which come last in `gram`, share them."""
+    width = sum(sizes)
+    member = torch.block_diag(*(torch.ones(size, 1) for size in sizes)).double()
+    cross, totals = gram[:width, width:], gram.diagonal()[width:].clamp_min(1e-12)
+    variances = 0.3 * rows / (gram.diagonal()[:width] @ member).clamp_min(1e-3 * rows)
+    for _ in range(UPDATES):
+        variances[0] = FLAT / rows**0.5
+        root = (member @ variances).sqrt()
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(whitened(gram[:width, :width], root)))
+        mean = root[:, None] * (inverse @ (root[:, None] * cross))
+        noise = torch.maximum(totals - (mean * cross).sum(0), 1e-4 * totals) / rows
+        fitted = (1 - inverse.diagonal()) @ member
+        variances = ((mean.square() / noise).mean(1) @ member / (fitted + PROOF)).clamp(1e-12, FLAT)
+    variances[0] = FLAT / rows**0.5
+    return member @ variances

@@ -1,0 +1,154 @@
+"""A smoother: ridge regression on the line of every column, and on waves along the columns and pairs that bend.
+
+It picks no terms, so it holds the faint, spread-out and local patterns that a surface leaves.
+"""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.regression.inputs import Chunk, Inputs, pick
+from pipcfr_cli.regression.logs import ranks, spread
+from pipcfr_cli.regression.ridge import Ridge, fit_ridge
+
+LEAST_SPREAD = 0.3  # rare flags are not blown up
+HARMONICS = 8  # of each column's ranks, by which bends are screened
+SCREENED_ROWS = 10_000
+BENDS = 4.5  # standard errors; the best of a thousand pairs seldom does better by chance
+MOST_CURVES = 8
+FREQUENCIES = (2.0, 5.0)  # in radians a standard deviation; each is a group with a prior of its own
+CURVE_WAVES, JOINT_WAVES = 6, 80
+PAIR_WAVES = (160, 96)  # for the pair that bends most, and the next
+ROWS_A_WAVE = 20
+NEGLIGIBLE = 1e-3  # of the fit's variance
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Some of the inputs, standardised."""
+
+    columns: Tensor
+    mean: Tensor
+    spread: Tensor
+
+    @staticmethod
+    def of(inputs: Inputs, columns: Collection[int]) -> "Lines":
+        chosen = torch.tensor(sorted(columns), dtype=torch.long)
+        values = inputs.take(chosen)
+        return Lines(chosen, values.mean(1, keepdim=True), spread(values).clamp_min(LEAST_SPREAD))
+
+    def __call__(self, inputs: Inputs) -> Tensor:
+        return inputs.take(self.columns).sub_(self.mean).div_(self.spread)
+
+
+@dataclass(frozen=True)
+class Waves:
+    """Random Fourier features (Rahimi and Recht). A ridge regression on them is close to a Gaussian process."""
+
+    frequencies: Tensor  # [waves, inputs]
+    phases: Tensor  # [waves, 1]
+
+    @staticmethod
+    def drawn(scales: Tensor) -> "Waves":
+        """`scales` [waves, inputs] are the standard deviations of the frequencies."""
+        generator = torch.Generator().manual_seed(0)
+        frequencies = torch.randn(scales.shape, generator=generator).to(scales) * scales
+        return Waves(frequencies, 2 * math.pi * torch.rand(len(scales), 1, generator=generator).to(scales))
+
+    def __call__(self, values: Tensor) -> Tensor:
+        return torch.addmm(self.phases, self.frequencies, values).cos_()
+
+
+@dataclass(frozen=True)
+class Smoother:
+    lines: Lines
+    leading: Lines  # the inputs of the waves
+    waves: Waves
+    ridge: Ridge
+
+    def __call__(self, inputs: Inputs) -> Tensor:
+        """[targets, rows]; held out if the inputs say so."""
+        fits, width = slice(1) if inputs.fold is None else slice(1, None), len(self.lines.columns)
+        slopes, values = (part[fits] for part in self._straight)
+        values = values + inputs.zeros(1)
+        for block in inputs.blocks:
+            if slopes.shape[2]:
+                values = values + slopes[..., : len(block)] @ block[: slopes.shape[2]]
+                slopes = slopes[..., len(block) :]
+        if len(self.waves.phases):
+            values = values + self.ridge.coefficients[fits, :, width:] @ self.waves(self.leading(inputs))
+        return values[0] if inputs.fold is None else pick(values, inputs.fold)
+
+    @cached_property
+    def _straight(self) -> tuple[Tensor, Tensor]:
+        """The slopes and intercepts of the lines on the inputs as they stand, which spares a copy of a wide block."""
+        columns = self.lines.columns
+        slopes = self.ridge.coefficients[..., : len(columns)] / self.lines.spread.T
+        spread_out = slopes.new_zeros(*slopes.shape[:2], int(columns.max()) + 1 if len(columns) else 0)
+        spread_out.index_copy_(2, columns.to(slopes.device), slopes)
+        return spread_out, self.ridge.intercepts - slopes @ self.lines.mean
+
+    def undersmoothed(self, inputs: Inputs, targets: Tensor, weight: Tensor, trust: float) -> "Smoother":
+        """One fit of other targets, under a prior `trust` times as wide."""
+        regressors, variances = [self.lines(inputs), self.waves(self.leading(inputs))], trust * self.ridge.variances
+        return replace(self, ridge=fit_ridge(regressors, targets, weight, None, variances=variances))
+
+
+def fit_smoother(
+    sample: Chunk, lines: Lines, leading: Lines, free: Tensor, targets: Tensor, weight: Tensor, design_effect: float = 1
+) -> tuple[Smoother, Tensor]:
+    """The smoother where the `free` features, which are not shrunk, are 0; and its held-out residuals."""
+    straight, inputs, fold = lines(sample.inputs), leading(sample.inputs), sample.rows.fold
+    head = slice(SCREENED_ROWS)
+    first = fit_ridge([free[:, head], straight[:, head]], targets[:, head], weight[head], None, design_effect)
+    residual = (targets[:, head] - first(torch.cat([free[:, head], straight[:, head]]))) * weight[head]
+    scales = bending(inputs[:, head], residual, design_effect)
+    sizes = [min(len(group), int((weight > 0).sum()) // ROWS_A_WAVE) for group in scales]
+    waves = Waves.drawn(torch.cat([group[:size] for group, size in zip(scales, sizes, strict=True)]))
+    groups = [free, straight, *waves(inputs).split(sizes)]
+    ridge = fit_ridge(groups, targets, weight, fold, design_effect)
+    residual, ridge = targets - ridge(torch.cat(groups), fold), ridge.only(slice(len(free), None))
+
+    energy = [part.square().sum() for part in ridge.coefficients[0].split([len(straight), *sizes], 1)]
+    used = (torch.stack(energy[1:]) > NEGLIGIBLE * sum(energy)).repeat_interleave(fold.new_tensor(sizes))
+    waves = Waves(waves.frequencies[used], waves.phases[used])
+    return Smoother(lines, leading, waves, ridge.only(torch.cat([used.new_ones(len(straight)), used]))), residual
+
+
+def bending(inputs: Tensor, residual: Tensor, design_effect: float) -> list[Tensor]:
+    """The scales of each group of waves: over all the inputs at once, then along those and the pairs that bend."""
+    width = len(inputs)
+    groups = [inputs.new_full((JOINT_WAVES * (width > 1), width), max(width, 1) ** -0.5)]
+    if not width:
+        return groups
+    curves, pairs = bend_scores(inputs, residual, design_effect)
+    axes = torch.eye(width, device=inputs.device)
+    top = curves.topk(min(MOST_CURVES, width))
+    directions = [axes[top.indices[top.values > BENDS]].repeat(CURVE_WAVES, 1)]
+    top = pairs.triu(1).flatten().topk(min(len(PAIR_WAVES), width))
+    for cell, waves in zip(top.indices[top.values > BENDS].tolist(), PAIR_WAVES, strict=False):
+        directions.append((axes[cell // width] + axes[cell % width]).expand(waves, width))
+    return groups + [frequency * direction for direction in directions for frequency in FREQUENCIES]
+
+
+def bend_scores(inputs: Tensor, residual: Tensor, design_effect: float) -> tuple[Tensor, Tensor]:
+    """[inputs] and [inputs, inputs]: by how many standard errors the residuals' harmonics exceed chance."""
+    ordered, order = inputs.sort().values, torch.arange(1, HARMONICS + 1, device=inputs.device)
+    # A column with few values has only that many harmonics.
+    column, harmonic = (order <= (ordered.diff() > 0).sum(1, keepdim=True)).nonzero().T
+    harmonics = (math.pi * order[harmonic, None] * ranks(inputs, ordered)[column]).cos_()
+    harmonics -= harmonics.mean(1, keepdim=True)
+    emphasis = (column == torch.arange(len(inputs), device=inputs.device)[:, None]) / order[harmonic] ** 0.5
+    pulled = harmonics * residual[residual.square().sum(1).argmax()]
+
+    def excess(score: Tensor, variance: Tensor) -> Tensor:
+        return score.square() / (design_effect * variance).clamp_min(1e-12) - 1
+
+    chance = emphasis.square().sum(1).sqrt().clamp_min(1e-6)
+    curves = emphasis @ excess(pulled.sum(1), pulled.square().sum(1)) / chance
+    pairs = emphasis @ excess(pulled @ harmonics.T, pulled.square() @ harmonics.square().T) @ emphasis.T
+    return curves / 2**0.5, pairs / chance.outer(chance) / 2**0.5

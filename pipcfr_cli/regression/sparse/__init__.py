@@ -1,0 +1,1 @@
+"""Surfaces: sparse Bayesian regressions whose terms are searched for. Start at `learn`."""

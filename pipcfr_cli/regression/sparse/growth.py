@@ -1,0 +1,135 @@
+"""Growth: which new terms would best explain what a surface leaves."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.engine import Team
+from pipcfr_cli.regression.inputs import Inputs, sum_by
+from pipcfr_cli.regression.sparse.catalogue import BINS, Catalogue
+from pipcfr_cli.regression.sparse.terms import MAX_ORDER, Basis, Product, Spline, Term
+
+STEMS = 80
+PROPOSALS = 24
+LEAST_EVIDENCE = {1: 1.0, 2: 4.0, 3: 5.0}  # the log Bayes factor that earns a trial, by the order of the term
+
+Stem = tuple[Product, int]
+"""A product that one more shape may extend, and its slot."""
+
+
+class Proposal(NamedTuple):
+    product: Product
+    slot: int
+    shapes_tried: float  # in effect: the best shape's Bayes factor over the average of its column's
+
+
+@dataclass
+class PartialResidual:
+    """What a surface leaves in one batch, with every row scaled to unit noise."""
+
+    inputs: Inputs
+    residual: Tensor  # [rows]
+    channels: Tensor  # [channels, rows] what multiplies a new term of each channel
+    effect: Tensor  # [rows] the part of the fit that differs between the arms
+
+
+def screen(residuals: Sequence[PartialResidual], lines: Sequence[Spline], team: Team) -> Tensor:
+    """[2, channels, lines] the chi-square of each column as a line, and as a V about its mean."""
+    columns = torch.tensor([line.column for line in lines], dtype=torch.long)
+    centre = torch.tensor([line.low + line.mean for line in lines], device=team.device)[:, None]
+    sums = torch.zeros((), device=team.device)
+    for left in residuals:
+        straight = left.inputs.take(columns).sub_(centre)
+        folded = straight.abs()
+        folded -= folded.mean(1, keepdim=True)
+        weighted = (left.channels * left.residual).T
+        parts = [straight @ weighted, folded @ weighted]
+        sums = sums + torch.stack([*parts, *(shape.square_() @ weighted.square() for shape in (straight, folded))])
+    score, variance = team.sum(sums).cpu().mT.split(2)
+    return score.square() / variance.clamp_min(1e-9)
+
+
+def cuts(term: Term) -> list[tuple[Stem, Spline]]:
+    """Each way to take one shape off the term."""
+    return [((term.product[:k] + term.product[k + 1 :], term.slot), shape) for k, shape in enumerate(term.product)]
+
+
+def choose_stems(terms: Sequence[Term], lines: Sequence[Spline], slots: Sequence[int]) -> list[Stem]:
+    """The constant; the parts of `terms`, whose shapes may then be bettered; and `terms` and `lines` by turns."""
+    parts = [stem for term in terms if len(term.product) <= MAX_ORDER for stem, _ in cuts(term)]
+    products = [term.product for term in terms if 0 < len(term.product) < MAX_ORDER]
+    plain = [(line,) for line in lines]
+    mixed = [product for pair in zip(products, plain, strict=False) for product in pair] + products + plain
+    ranked = [((), slot) for slot in slots] + parts[: STEMS * 2 // 3]
+    return list(dict.fromkeys(ranked + [(product, slot) for product in mixed for slot in slots]))[:STEMS]
+
+
+def histograms(
+    residuals: Iterable[PartialResidual], stems: Sequence[Stem], live: Sequence[Catalogue], team: Team
+) -> Tensor:
+    """[2, live, bins, stems] sums of stem times residual, and of stem squared. They give every shape's score."""
+    columns = torch.tensor([column.shapes[0].column for column in live])
+    edges = torch.stack([column.edges for column in live]).to(team.device)
+    basis, row = Basis.of([product for product, _ in stems], team.device)
+    slot = torch.tensor([slot for _, slot in stems], device=team.device)
+    sums = torch.zeros(len(live), BINS, 2 * len(stems), device=team.device)
+    for left in residuals:
+        stem = basis.evaluate(left.inputs)[row].mul_(left.channels[slot])
+        both = torch.cat([(stem * left.residual).T, stem.square_().T], 1)
+        for k, bins in enumerate(torch.searchsorted(edges, left.inputs.take(columns))):
+            sums[k] += sum_by(bins, both, BINS)
+    return torch.stack(team.sum(sums).cpu().split(len(stems), 2))
+
+
+def rivals(terms: Sequence[Term], stems: Sequence[Stem], live: Sequence[Catalogue]) -> Tensor:
+    """[live, bins, stems] the strongest shape that each stem already has on each column, or 0."""
+    found = torch.zeros(len(live), BINS, len(stems))
+    stem_place = {stem: k for k, stem in enumerate(stems)}
+    column_place = {column.shapes[0].column: k for k, column in enumerate(live)}
+    for stem, shape in (cut for term in reversed(terms) for cut in cuts(term)):
+        if stem in stem_place and shape.column in column_place:
+            k = column_place[shape.column]
+            found[k, :, stem_place[stem]] = (live[k].centres.clamp(shape.low, shape.high) - shape.pivot).abs()
+    return found
+
+
+def chi_squares(score: Tensor, mass: Tensor, rival: Tensor, table: Tensor) -> Tensor:
+    """[live, shapes, stems] what each shape of the `table` adds to its stem and its rival."""
+    total = mass.sum(1, keepdim=True).clamp_min(1e-9)
+    rival = rival - (rival * mass).sum(1, keepdim=True) / total
+    rival /= (rival.square() * mass).sum(1, keepdim=True).sqrt().clamp_min(1e-6)
+    score = score - mass * (score.sum(1, keepdim=True) / total + rival * (rival * score).sum(1, keepdim=True))
+    size = table.square() @ mass
+    own = size - (table @ mass).square() / total - (table @ (mass * rival)).square()
+    return (table @ score).square() / (own + 2e-3 * size + 1e-3 * total)
+
+
+def propose(
+    residuals: Iterable[PartialResidual],
+    terms: Sequence[Term],
+    live: Sequence[Catalogue],
+    slots: Sequence[int],
+    team: Team,
+) -> list[Proposal]:
+    """The best extensions by a shape of one `live` column. Both they and `terms` come strongest first."""
+    stems = choose_stems(terms, [column.shapes[0] for column in live], slots)
+    live = sorted(live, key=lambda column: column.shapes[0].column)
+    score, mass = histograms(residuals, stems, live, team)
+    fit = chi_squares(score, mass, rivals(terms, stems, live), torch.stack([column.table for column in live])) / 2
+    log_prior = torch.stack([column.probability for column in live]).log()[..., None]
+    best, evidence = (fit + log_prior / 2).argmax(1), (fit + log_prior).logsumexp(1)  # [live, stems]
+    shapes_tried = (fit.gather(1, best[:, None])[:, 0] - evidence).exp()
+    margin = evidence - torch.tensor([LEAST_EVIDENCE[len(product) + 1] for product, _ in stems])
+
+    proposals: dict[tuple[int, ...], Proposal] = {}  # one for each slot and set of columns
+    top = margin.flatten().topk(min(6 * PROPOSALS, margin.numel()))
+    for cell in top.indices[top.values > 0].tolist():
+        k, place = divmod(cell, len(stems))
+        stem, slot = stems[place]
+        product = tuple(sorted((*stem, live[k].shapes[int(best[k, place])])))
+        key = slot, *(shape.column for shape in product)
+        proposals.setdefault(key, Proposal(product, slot, float(shapes_tried[k, place])))
+    return list(proposals.values())[:PROPOSALS]

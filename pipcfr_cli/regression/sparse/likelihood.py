@@ -1,0 +1,186 @@
+"""Passes over the rows: the sums that a surface is fitted from, with every row scaled to the same noise."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pipcfr_cli.core.settings import FOLDS
+from pipcfr_cli.encoding.rows import CLUSTERS
+from pipcfr_cli.regression.inputs import Chunk, pick, sum_by
+from pipcfr_cli.regression.noise import Noise, fit_noise
+from pipcfr_cli.regression.sparse.growth import PartialResidual
+from pipcfr_cli.regression.sparse.surface import Surface, Values
+from pipcfr_cli.regression.task import Task
+
+STEP_SIZES = (1.0, 0.6, 0.3, 0.1, 0.03, 0.0)
+STEP_SLACK = 60.0  # in chi-square: shrinkage may rightly make the fit a little worse
+NOISE_CHUNKS = 3  # of the sample: enough to fit the few parameters of the noise
+JITTER = 2e-5  # more than rounding can take from a Gram matrix's diagonal
+
+
+class Cases(NamedTuple):
+    chunk: Chunk
+    arm: Tensor
+    y: Tensor
+    weight: Tensor
+
+
+@dataclass
+class Sums:
+    """The surface made linear about its parameters: misfit(b) = constant - 2 score·b + b·precision·b."""
+
+    precision: Tensor  # [parts, p, p]
+    score: Tensor  # [parts, p]
+    inflation: Tensor  # [p] by how much clusters, weights and uneven noise raise each score's variance
+    deviance: float  # at the parameters
+    rows: float
+    inside_size: float  # the root mean square of the inside terms' sum
+    parameters: Tensor
+
+    def deviance_at(self, parameters: Tensor) -> float:
+        step, middle = parameters - self.parameters, (parameters + self.parameters) / 2
+        return self.deviance - 2 * float(step @ (self.score - self.precision @ middle).sum(0))
+
+
+class Likelihood:
+    def __init__(self, task: Task) -> None:
+        store = task.stream.store
+        self.task, self.team = task, store.team
+        self.arms = store.shape.arms if task.by_arm else 1
+        self.sample = [self.cases(chunk) for chunk in task.stream.sample]
+        sums = torch.zeros(self.arms, 4, dtype=torch.float64, device=self.team.device)
+        for _, arm, y, weight in self.sample:
+            sums += sum_by(arm, torch.stack([weight, weight * y, weight * y * y, weight.sign()], 1).double(), self.arms)
+        mass, first, second, count = self.team.sum(sums).T
+        total = max(float(mass.sum()), 1e-12)
+        self.level = float(first.sum()) / total
+        self.variance = max(float(second.sum()) / total - self.level**2, 1e-12)
+        self.shares = (mass / total).float()
+        self.codes = torch.eye(self.arms, device=self.team.device) - self.shares
+        if self.arms > 2:
+            self.codes = torch.cat([self.codes, self.codes[:, 1:].sum(1, keepdim=True)], 1)
+        self.codes[:, 0] = 1
+        self.slots = self.codes.shape[1]
+        self._weight_unit = total / max(float(count.sum()), 1)
+        self._mean_unit = self.variance**0.5
+        self._noise: Noise | None = None
+
+    def cases(self, chunk: Chunk) -> Cases:
+        return Cases(chunk, chunk.rows.arm * (self.arms > 1), *self.task.target(chunk))
+
+    def sums(self, surface: Surface, cases: Iterable[Cases], by_fold: bool = False) -> Sums:
+        size, device, clustered = surface.parameters.shape[1], self.team.device, self.task.stream.store.clustered
+        gram = torch.zeros(FOLDS if by_fold else 1, size + 1, size + 1, dtype=torch.float64, device=device)
+        robust, totals = torch.zeros(size, device=device), torch.zeros(2, dtype=torch.float64, device=device)
+        by_cluster = torch.zeros(CLUSTERS * clustered, size, device=device)
+        for case in cases:
+            rows, products = case.chunk.rows, surface.basis.evaluate(case.chunk.inputs)
+            at, scale = self._factual(surface, products, case)
+            both = products.new_empty(size + 1, len(rows))
+            jacobian, residual = both[:-1], torch.mul(case.y - at.mean, scale, out=both[-1])
+            surface.jacobian(products, at, case.arm, scale, out=jacobian)
+            if by_fold:
+                ordered = both.T.contiguous().index_select(0, rows.fold.argsort(stable=True))
+                for total, part in zip(gram, ordered.split(rows.fold.bincount(minlength=FOLDS).tolist()), strict=True):
+                    total += part.T @ part
+            else:
+                gram[0] += both @ both.T
+            if clustered:
+                by_cluster += sum_by(rows.cluster, (jacobian * residual).T.contiguous(), CLUSTERS)
+            robust += jacobian.square_() @ residual.square()
+            totals += torch.stack([case.weight.sign().sum(), at.inside.square() @ case.weight.sign()])
+        gram, robust, (count, inside) = self.team.sum(gram).cpu(), self.team.sum(robust), self.team.sum(totals).tolist()
+        if clustered:
+            robust = torch.maximum(robust, self.team.sum(by_cluster).var(0) * CLUSTERS)
+        precision, deviance, count = gram[:, :-1, :-1], float(gram[:, -1, -1].sum()), max(count, 1)
+        precision.diagonal(dim1=1, dim2=2).mul_(1 + JITTER)
+        usual = precision.sum(0).diagonal() * (1.0 if self.task.logistic else deviance / count)
+        parameters = surface.parameters[0].cpu().double()
+        score = gram[:, :-1, -1] + precision @ parameters
+        inflation = (robust.cpu() / usual.clamp_min(1e-30)).clamp_min(self.task.design_effect)
+        return Sums(precision, score, inflation, deviance, count, (inside / count) ** 0.5, parameters)
+
+    def step_size(self, surface: Surface, change: Tensor, noise: float) -> float:
+        """The longest step that the link's curvature does not spoil."""
+        sizes = torch.tensor(STEP_SIZES, device=change.device)
+        trial = replace(surface, parameters=surface.parameters + sizes[:, None] * change)
+        deviances = torch.zeros_like(sizes)
+        for case in self.sample[:3]:
+            products = surface.basis.evaluate(case.chunk.inputs)
+            means = pick(trial.fitted_means(products, slice(None)).transpose(0, 1), case.arm)
+            if self.task.logistic:
+                means = means.clamp(1e-6, 1 - 1e-6)
+                deviances -= (
+                    2 * (case.y * means.log() + (1 - case.y) * (-means).log1p()) @ case.weight / self._weight_unit
+                )
+            else:
+                deviances += (case.y - means).square() @ self._factual(surface, products, case)[1].square() / noise
+        deviances = self.team.sum(deviances).nan_to_num(torch.inf)
+        return STEP_SIZES[int((deviances <= deviances.min() + STEP_SLACK).int().argmax())]
+
+    def refit_noise(self, surface: Surface) -> tuple[float, float]:
+        """Learn how the noise varies from what the surface leaves.
+
+        Returns the factor by which that changes the misfit, and how far it moves a typical row's log variance.
+        """
+        if self.task.logistic:
+            return 1.0, 0.0
+        cases = self.sample[:NOISE_CHUNKS]
+        fitted = [(self._factual(surface, surface.basis.evaluate(case.chunk.inputs), case)[0], case) for case in cases]
+        residual, weight = torch.cat([c.y - at.mean for at, c in fitted]), torch.cat([case.weight for case in cases])
+        before = torch.cat([self._log_variance(*pair) for pair in fitted])
+        heights = torch.cat([at.mean for at, _ in fitted]) - self.level
+        spread, mass = self.team.sum(torch.stack([heights.square() @ weight, weight.sum()])).tolist()
+        self._mean_unit = max(spread / max(mass, 1e-12), 1e-4 * self.variance) ** 0.5
+        drivers = [torch.cat(group, 1) for group in zip(*(self._drivers(*pair) for pair in fitted), strict=True)]
+        self._noise = fit_noise(drivers, residual, weight, team=self.team)
+        after, squares = self.task.noise_power * self._noise(torch.cat(drivers)), residual.square()
+        sums = torch.stack([squares / before.exp(), squares / after.exp(), (after - before).abs()]) @ weight
+        old, new, moved = self.team.sum(sums).tolist()
+        return new / old if old and new else 1.0, moved / max(mass, 1e-12)
+
+    def residuals(self, surface: Surface, noise: float) -> list[PartialResidual]:
+        """What the surface leaves in the sample."""
+        residuals = []
+        for case in self.sample:
+            products = surface.basis.evaluate(case.chunk.inputs)
+            at, scale = self._factual(surface, products, case)
+            scale, effect = scale / noise**0.5, at.mean - self.shares @ surface.fitted_means(products, slice(1))[0]
+            channels = surface.multipliers(at, case.arm)[0][: self.slots] * scale
+            residuals.append(PartialResidual(case.chunk.inputs, (case.y - at.mean) * scale, channels, effect * scale))
+        return residuals
+
+    def seen(self, surface: Surface) -> Tensor:
+        """[2, arms, 1] the least and most inside sum among each arm's own rows in the sample, or 0."""
+        sides: list[Tensor] = []
+        arms = torch.arange(self.arms, device=self.team.device)[:, None]
+        for case in self.sample:
+            inside = surface.values(surface.basis.evaluate(case.chunk.inputs)).inside[0]
+            sides += functional.pad(inside * ((arms == case.arm) & (case.weight > 0)), (0, 1)).aminmax(dim=1)
+        everywhere = torch.cat(self.team.gather(torch.stack(sides).cpu()))
+        return torch.stack(everywhere.aminmax(dim=0))[..., None].to(self.team.device)
+
+    def _drivers(self, at: Values, case: Cases) -> list[Tensor]:
+        """What the noise may depend on: the mean, the arm and the task's first guess."""
+        height = ((at.mean - self.level) / self._mean_unit).asinh().clamp(-2, 2)
+        return [height[None], self.codes.T[1 : self.arms, case.arm], self.task.log_variance(case.chunk)[None]]
+
+    def _log_variance(self, at: Values, case: Cases) -> Tensor:
+        return (
+            self.task.noise_power * self._noise(torch.cat(self._drivers(at, case)))
+            if self._noise
+            else torch.zeros_like(case.y)
+        )
+
+    def _factual(self, surface: Surface, products: Tensor, case: Cases) -> tuple[Values, Tensor]:
+        """The values in each row's own arm, and the root of its weight over its relative noise."""
+        at = Values(*(pick(part, case.arm) for part in surface.values(products).of_first_fit()))
+        if self.task.logistic:
+            variance = (at.mean * (1 - at.mean)).clamp_min(0.02 * max(self.level * (1 - self.level), 1e-6))
+        else:
+            variance = self._log_variance(at, case).exp()
+        return at, (case.weight / (self._weight_unit * variance)).sqrt()

@@ -1,0 +1,35 @@
+"""A surface's posterior, cut down to what the intervals of its effects need."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.regression.inputs import ChunkStream
+from pipcfr_cli.regression.sparse.likelihood import Sums
+from pipcfr_cli.regression.sparse.surface import PERTURBATION, Surface, Values
+
+AXES = 8
+
+
+def with_uncertainty(surface: Surface, covariance: Tensor, sums: Sums, stream: ChunkStream) -> Surface:
+    if surface.arms == 1:
+        return surface
+    products = surface.basis.evaluate(stream.head_inputs())
+    values, ones = surface.values(products), products[0]
+    control, *others = (
+        surface.jacobian(products, Values(*(part[arm] for part in values.of_first_fit())), ones.long() * arm, ones)
+        for arm in range(surface.arms)
+    )
+    unit = covariance.diagonal().sqrt().clamp_min(1e-30)
+    variances, turn = torch.linalg.eigh(covariance / unit.outer(unit))
+    root = (unit * sums.inflation.sqrt())[:, None] * turn * variances.clamp_min(0).sqrt()
+    moves = torch.stack([root.T.to(products) @ (other - control) for other in others])
+    energy = (moves @ moves.mT).cpu().double() / len(ones)
+    axes = torch.linalg.eigh(energy.sum(0))[1][:, -AXES:]
+    rest = energy.diagonal(dim1=1, dim2=2).sum(1) - ((energy @ axes) * axes).sum((1, 2))
+    return replace(
+        surface,
+        perturbations=(PERTURBATION * root @ axes).T.to(products),
+        extra_variance=rest.clamp_min(0).to(products),
+    )

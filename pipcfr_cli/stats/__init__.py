@@ -1,0 +1,1 @@
+"""Estimates and their intervals, from sums over rows. NumPy and SciPy only."""

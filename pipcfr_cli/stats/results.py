@@ -1,0 +1,169 @@
+"""What an evaluation found, in Y's unit. A measure that the table cannot support is None and is left out of JSON."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+NORMAL_975 = 1.959964  # standard errors either side of a 95% interval
+
+Verdict = Literal["varies", "average-only", "undetected"]
+Matching = Literal["knn", "psm"]
+
+
+class Finding(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Interval(Finding):
+    """An estimate with its 95% interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+    def spanning(self, other: "Interval") -> "Interval":
+        """The other's estimate, with a range that holds both."""
+        return Interval(estimate=other.estimate, low=min(self.low, other.low), high=max(self.high, other.high))
+
+    def moved(self, by: float) -> "Interval":
+        """The same range, or a little more, beside a better estimate."""
+        better = self.estimate + by
+        return self.spanning(Interval(estimate=better, low=better, high=better))
+
+
+class Level(Finding):
+    """The rows of one arm."""
+
+    rows: int
+    outcomes: int  # rows with an outcome and some weight
+    clusters: int = Field(default=0, exclude=True)  # with an outcome, counted up to a few thousand
+    raw_mean: float | None = None  # of those outcomes
+    mean: Interval | None = None  # had every row been in this arm
+
+
+class Group(Finding):
+    """The predicted effect beside the observed one, for a quantile group or a subgroup."""
+
+    label: str
+    rows: int
+    predicted: float | None = None
+    observed: Interval | None = None
+
+
+class Point(Finding):
+    """A mean among the rows at one value of a column."""
+
+    value: str  # a label, or the middle of a range
+    mean: float
+    on_scale: bool  # whether it is a range, and so has neighbours
+
+
+class Driver(Finding):
+    """A column along which the predicted effect changes."""
+
+    column: str
+    share: float  # of the variance of predicted effects that this column alone accounts for
+    effects: list[Point] = Field(default=[], exclude=True)
+
+
+class Histogram(Finding):
+    edges: list[float]
+    shares: list[float]
+
+
+class Overlap(Finding):
+    """How comparable an arm is with the control."""
+
+    poor_share: float  # of rows that almost never get one of the two
+    poor_where: str | None = None  # the kind of row that they mostly are
+    ate_elsewhere: Interval | None = None  # among the other rows
+    propensities: list[Histogram] = Field(
+        default=[], exclude=True
+    )  # of this arm: among the control's rows, then its own
+
+
+class Balance(Finding):
+    """The largest standardised difference of any X column between an arm and the control."""
+
+    before: float
+    after: float  # weighting by the inverse chance of each row's arm
+    column: str  # the one that differs most after weighting
+    by_chance: float  # what sampling alone seldom exceeds
+
+
+class Arm(Finding):
+    """One arm against the control."""
+
+    ate: Interval | None = None
+    extrapolated: float | None = None  # the share of rows that the table cannot speak for; near 1 there is no `ate`
+    lift: Interval | None = None  # as a share of the control's mean, where that is clearly positive
+    verdict: Verdict | None = None
+    autoc: Interval | None = None
+    qini: Interval | None = None
+    error_saved: Interval | None = None  # mean squared error of one constant effect, less the model's
+    sensitivity: float | None = None  # the robustness value: see docs/evaluation.md
+    calibration: list[Group] | None = None
+    subgroups: list[Group] | None = None
+    drivers: list[Driver] | None = None
+    overlap: Overlap | None = None
+    balance: Balance | None = None
+    pehe: float | None = None
+    ate_error: float | None = None
+    coverage: float | None = None
+    matching_noise: float | None = None  # about the PEHE that matching would give a perfect model
+    spread: Histogram | None = Field(default=None, exclude=True)  # of predicted effects
+    gain_curve: list[Interval] = Field(default=[], exclude=True)  # TOC(q) * q at even steps of q from 0 to 1
+
+
+class PolicyValue(Finding):
+    """What following `recommended` earns for each row of the table, net of costs, over three other plans."""
+
+    shares: dict[str, float]  # of rows given each arm but the control
+    over_none: Interval | None = None
+    over_all: dict[str, Interval | None]  # over giving every row that arm
+    over_random: Interval | None = None  # over giving the same shares at random
+
+
+class NamedResponse(Finding):
+    columns: list[str]
+    weights: dict[str, float]  # by arm: the effect on Y of a response of typical size
+
+
+class PostTreatment(Finding):
+    """What S did for the default estimator."""
+
+    narrowing: float | None = None  # the share by which the row intervals are narrower than without S
+    noise_removed: float
+    responses: list[NamedResponse]
+    put_back: dict[str, float]  # by arm
+
+
+class Training(Finding):
+    """A method's account of its own run."""
+
+    method: str
+    notes: list[str] = []
+    post_treatment: PostTreatment | None = None
+    curves: dict[str, list[float]] = Field(default={}, exclude=True)
+
+
+class Evaluation(Finding):
+    rows: int  # with a treatment
+    arms: dict[str, Arm]  # all but the control
+    outcome: str = "Y"
+    rows_without_treatment: int = 0
+    rows_without_outcome: int = 0
+    levels: dict[str, Level] = {}  # every arm, the control first; empty where the table lacks T or Y
+    within: list[str] = []  # the columns of X, or the cluster, within whose groups the arms are compared
+    by: str | None = None
+    matched: Matching | None = None
+    policy: PolicyValue | None = None
+    training: Training | None = None
+    warnings: list[str] = []
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)

@@ -1,1 +1,0 @@
-"""What every method trains with: the job, its checkpoints and the one training loop."""
