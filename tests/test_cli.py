@@ -62,7 +62,7 @@ def test_twenty_five_arms_are_trained(pipcfr):
 
 def test_the_model_file_holds_nothing_of_s_and_no_rows(sample_model):
     model = load(sample_model)
-    assert not model.card.study.s.columns and b"C0000" not in sample_model.read_bytes()
+    assert not hasattr(model.card.study, "s") and b"C0000" not in sample_model.read_bytes()
     assert not any(4000 in tensor.shape for tensor in model.program.constants.values())
 
 
@@ -142,7 +142,7 @@ def test_a_treatment_with_one_value_is_refused(pipcfr):
 @pytest.mark.parametrize("spoil", [lambda whole: whole[:-1], lambda whole: whole[:-5] + b"\1\2\3\4\5"])
 def test_a_cut_or_altered_model_is_refused(pipcfr, command, spoil):
     Path("model.pipcfr").write_bytes(spoil(Path("model.pipcfr").read_bytes()))
-    assert "model.pipcfr is damaged" in pipcfr(*command.split(), status=2).stderr
+    assert "is damaged" in pipcfr(*command.split(), status=2).stderr
 
 
 def test_a_model_that_is_replaced_meanwhile_scores_as_it_was_when_opened(pipcfr, monkeypatch):

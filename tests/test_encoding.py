@@ -7,9 +7,8 @@ import pytest
 
 from pipcfr_cli.core.errors import InputError
 from pipcfr_cli.core.roles import load_roles
-from pipcfr_cli.encoding import Study, encode_rows, examine, profile, resurvey, survey
+from pipcfr_cli.encoding import Outline, census, encode_rows, examine, profile, resurvey, survey
 from pipcfr_cli.encoding.rows import CLUSTERS, Encoded
-from pipcfr_cli.stats import tally
 from pipcfr_cli.tables import open_table, table, threads
 
 ROWS = 600
@@ -162,7 +161,7 @@ def test_a_label_with_under_five_rows_shares_a_slot_with_unseen_ones(frame):
 
 def test_a_saved_study_scores_columns_in_any_order_and_ignores_extra_ones(frame):
     study = studied(frame)
-    saved = Study.model_validate_json(study.model_dump_json())
+    saved = Outline.model_validate_json(study.outline().model_dump_json())
     other = frame.select(pl.lit("x").alias("extra"), *reversed(X))
     np.testing.assert_array_equal(scored(saved, other).values, encoded(frame, study).x)
     assert studied(frame.select(reversed(frame.columns)), X=X[::-1]).model_dump() == study.model_dump()
@@ -248,7 +247,7 @@ def test_constant_empty_and_id_columns_take_no_width(frame):
         study, x = alone(frame, values)
         assert x.shape == (ROWS, 0)
         assert "Not used" in study.warnings[0]
-        assert "C17" not in study.model_dump_json()
+        assert "C17" not in study.outline().model_dump_json()
 
 
 def test_thousands_of_labels_have_a_bounded_width_and_rare_ones_are_not_unseen(frame, monkeypatch):
@@ -278,7 +277,7 @@ def test_a_long_run_of_one_word_does_not_hide_the_numbers_after_it(frame):
 
 
 def test_rows_that_share_an_id_are_a_cluster(frame, monkeypatch):
-    monkeypatch.setattr(tally, "SAMPLED_IDS", 100)
+    monkeypatch.setattr(census, "SAMPLED_IDS", 100)
     monkeypatch.setattr(table, "BATCH_ROWS", 70)
     source = frame.with_columns(row=pl.int_range(ROWS), person=pl.int_range(ROWS) % 300)
     study = studied(source, id="person")
@@ -405,7 +404,7 @@ def test_known_chances_and_weights_are_used_as_given(frame):
 
 @pytest.mark.parametrize(("count", "counted"), [(40, 1 << 17), (9000, 1 << 17), (9000, 8500)])
 def test_rows_of_a_cluster_share_a_dense_code(frame, monkeypatch, count, counted):
-    monkeypatch.setattr(tally, "COUNTED_CLUSTERS", counted)
+    monkeypatch.setattr(census, "COUNTED_CLUSTERS", counted)
     source = pl.concat([frame] * 30).with_columns(store=pl.int_range(30 * ROWS) % count)
     study = studied(source, cluster="store")
     codes = encoded(source, study).cluster
@@ -416,7 +415,7 @@ def test_rows_of_a_cluster_share_a_dense_code(frame, monkeypatch, count, counted
 
 def test_a_new_table_is_encoded_in_the_terms_of_the_saved_study(frame):
     trained = studied(frame, cluster="store", propensity=0.5)
-    saved, expected = Study.model_validate_json(trained.model_dump_json()), encoded(frame, trained)
+    saved, expected = Outline.model_validate_json(trained.outline().model_dump_json()), encoded(frame, trained)
     new = frame[:300].drop("store").with_columns(pl.col("t").cast(bool))
     study = resurvey(open_table(new), saved)
     rows = encoded(new, study, extra=lambda batch: batch.numbers(["children"]).T, extra_columns=["children"])

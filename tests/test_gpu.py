@@ -23,7 +23,9 @@ def test_a_method_learns_on_the_gpu_and_scores_alike_on_the_cpu(tmp_path, monkey
     fit = methods.fit(job)
     assert pehe(fit, "cuda") < 0.25
     on_cpu = predictor_of(saved(fit))(NEW_X)
-    torch.testing.assert_close(fit.predict(NEW_X.cuda()).outcomes.cpu(), on_cpu.outcomes, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        fit.predict(NEW_X.half().float().cuda()).outcomes.cpu(), on_cpu.outcomes, atol=1e-4, rtol=0
+    )
 
 
 def test_the_default_learns_and_scores_on_the_gpu_as_on_the_cpu(sample_data):

@@ -54,7 +54,7 @@ def test_an_epoch_is_a_pass_over_the_rows_in_a_new_order(job, members, cap, expe
     assert len(first) == pytest.approx(expected, rel=0.1)
     assert len(first.unique()) > 0.95 * len(first)
     assert not torch.equal(first, second)
-    assert reports == [("Means", done + 1, len(seen)) for done in range(len(seen))]
+    assert reports == [("Training networks", done + 1, len(seen)) for done in range(len(seen))]
 
 
 def test_each_part_and_member_keeps_its_best_epoch_and_training_stops(job):
@@ -113,9 +113,9 @@ def test_an_interrupted_run_resumes_to_the_predictions_of_an_unbroken_one(job, t
             raise KeyboardInterrupt
 
     job.progress = interrupt
-    with pytest.raises(KeyboardInterrupt), Checkpoint(tmp_path / "run", "same") as job.checkpoint:
+    with pytest.raises(KeyboardInterrupt), Checkpoint(tmp_path / "run", {"data": "same"}) as job.checkpoint:
         methods.fit(job)
-    with Checkpoint(tmp_path / "run", "same", resume=True) as job.checkpoint:
+    with Checkpoint(tmp_path / "run", {"data": "same"}, resume=True) as job.checkpoint:
         resumed = methods.fit(job)
     assert torch.equal(resumed.predict(NEW_X).outcomes, unbroken.predict(NEW_X).outcomes)
     assert resumed.curves == unbroken.curves
@@ -124,7 +124,7 @@ def test_an_interrupted_run_resumes_to_the_predictions_of_an_unbroken_one(job, t
 
 
 def stopped(path, fingerprint):
-    with pytest.raises(KeyboardInterrupt), Checkpoint(path, fingerprint) as checkpoint:
+    with pytest.raises(KeyboardInterrupt), Checkpoint(path, {"data": fingerprint}) as checkpoint:
         checkpoint.save("stage", {fingerprint: torch.ones(1)})
         raise KeyboardInterrupt
 
@@ -133,12 +133,12 @@ def test_no_run_throws_away_the_work_of_one_that_was_stopped(tmp_path):
     path = tmp_path / "model.checkpoint"
     stopped(path, "these data")
     with pytest.raises(InputError, match="other data, roles or settings"):
-        Checkpoint(path, "those data", resume=True)
+        Checkpoint(path, {"data": "those data"}, resume=True)
     stopped(path, "those data")  # as when a flag was mistyped
-    with Checkpoint(path, "other data") as third:
+    with Checkpoint(path, {"data": "other data"}) as third:
         assert not third.load("stage") and "set aside" in third.warnings[0]
     for fingerprint, resume in (("these data", False), ("those data", True)):
-        with Checkpoint(path, fingerprint, resume=resume) as again:
+        with Checkpoint(path, {"data": fingerprint}, resume=resume) as again:
             assert list(again.load("stage")) == [fingerprint]
     assert not list(tmp_path.iterdir())
 

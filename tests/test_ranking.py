@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -94,10 +92,6 @@ def test_a_process_with_no_rows_still_joins_every_sum():
     busy, idle = Tally(), Tally()
     busy.add(np.arange(5), weight=np.ones(5), y=np.arange(5.0))
     sent = []
-
-    def team(add):
-        return SimpleNamespace(device="cpu", gather=lambda names: [["weight", "y"], []], sum=add)
-
-    busy.pool(team(lambda sums: sent.append(sums) or sums))
-    idle.pool(team(lambda sums: sums + sent.pop(0)))
-    assert not sent and idle.mean("y") == busy.mean("y")
+    busy.pool(lambda sums: sent.append(sums) or [sums, {}])
+    idle.pool(lambda sums: [sent[0], sums])
+    assert idle.mean("y") == busy.mean("y") and busy.mean("y").estimate == 2

@@ -38,7 +38,8 @@ def test_models_are_weighted_by_their_marginal_likelihood():
     both = torch.cat([design, y[None]])
     priors = [Prior(0.7, torch.tensor([1.0, 0, 0]), torch.zeros(3)), Prior(0.3, torch.full((3,), 0.3), torch.eye(3)[0])]
     evidence = [
-        p.chance * multivariate_normal(p.mean.double() @ design, design.T * p.spread**2 @ design + torch.eye(40)).pdf(y)
+        p.probability
+        * multivariate_normal(p.mean.double() @ design, design.T * p.spread**2 @ design + torch.eye(40)).pdf(y)
         for p in priors
     ]
     found = average((both @ both.T).expand(6, 4, 4), priors)

@@ -83,7 +83,7 @@ class Training(Generic[N]):
             reseed(self.team.device, *key, index)
             for done, places in enumerate(feed.batches(block), int(self.blocks_done) * feed.steps_per_block + 1):
                 self.stepper.step(block, places, rate)
-                self.job.progress("Training networks", done, total)
+                self.job.progress(plan.title, done, total)
             self.blocks_done += 1
             if index != order[-1]:
                 self.job.checkpoint.save(self.job.scope + self.stage, self._state())

@@ -7,6 +7,7 @@ from pipcfr_cli.core.settings import Settings
 
 @dataclass(frozen=True)
 class Plan:
+    title: str = "Training networks"  # in reports of progress
     epochs: int = 100
     patience: int = 10  # stop once every part of every member has gone this many epochs without gain; 0 never stops
     tolerance: float = 1e-4  # a loss that falls by less than this share is kept, but does not renew the patience

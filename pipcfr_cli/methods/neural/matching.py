@@ -1,6 +1,7 @@
 """PairNet and PerfectMatch. A guide is trained first; by it, rows then find their neighbours within each batch."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -97,11 +98,12 @@ def pools(rows: Rows) -> Iterator[slice]:
 def fit(job: Job) -> Fit:
     method, design, shape = job.settings.method, Design.of(job), job.store.shape
     plan = baseline_plan(job, with_s=CATALOGUE[method].uses_s)
+    guiding = replace(plan, title="Training the guide")
     if method.startswith("pairnet"):
-        factual = train(job, "Training the guide", lambda: Tarnet(design), plan).network
+        factual = train(job, "Training the guide", lambda: Tarnet(design), guiding).network
         return as_fit(train(job, f"Training {method}", lambda: Pairnet(design, factual), plan))
     inputs = shape.x + shape.s * plan.with_s
     propensity = train(
-        job, "Training the guide", lambda: PropensityNetwork(design.members, inputs, shape.arms), plan
+        job, "Training the guide", lambda: PropensityNetwork(design.members, inputs, shape.arms), guiding
     ).network
     return as_fit(train(job, f"Training {method}", lambda: PerfectMatch(design, propensity), plan))
