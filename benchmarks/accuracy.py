@@ -1,98 +1,70 @@
-"""The default estimator against the best peer, on the studies of planted.py, studies.py, or fresh draws of BENCH's.
+"""The PEHE beside that of the best peer, which is picked for each study in hindsight.
 
-    python benchmarks/accuracy.py BENCH [--draws 3] [--first 100] [--study NAME]... [--peer NAME]... [--keep FILE]
-
-BENCH holds worlds.py, field.py and peers.py, which needs econml, lightgbm, stochtree and R's grf; the public tables are
-in BENCH/../data. The best peer is picked in hindsight. `--keep` holds the peers' errors between runs.
+A lead is that peer's PEHE over ours, on the same draws. Name studies, or groups of them for their mean lead as well.
 """
 
 import argparse
-import json
-import sys
-import warnings
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator
+from statistics import geometric_mean
 
 import numpy as np
-import polars as pl
-from planted import PLANTED
-from studies import STUDIES, Study
+from console import add_data, header, parser_for, row, run_each
+from scoring import add_peers, best_peer, judge, seeds_of
+from studies.catalogue import GROUPS, STUDIES, draw
+from studies.study import ROLES, Study, rmse
 
 import pipcfr_cli as pipcfr
 
-ROLES = {"X": ["x*"], "T": "t", "Y": "y"}
-TEST_SHARE = 0.2
+MEMBERS = {title: [make.__name__ for make in group] for title, group in GROUPS.items()}
 
 
-def draw(make: Callable, seed: int) -> tuple[Study, Study]:
-    """The training rows and the test rows."""
-    drawn = make(np.random.default_rng(seed))
-    order = np.random.default_rng(seed).permutation(len(drawn.t))
-    train, test = np.split(order, [round(len(order) * (1 - TEST_SHARE))])
-    return tuple(Study(*(getattr(drawn, field)[rows] for field in Study._fields)) for rows in (train, test))
-
-
-def frame(study: Study) -> pl.DataFrame:
-    named = {f"{role}{j}": column for role in "xs" for j, column in enumerate(getattr(study, role).T)}
-    return pl.DataFrame(named | {"t": study.t, "y": study.y})
-
-
-def pehe(effects: np.ndarray, test: Study) -> float:
-    return float(np.sqrt(np.mean((effects.ravel() - test.tau) ** 2)))
-
-
-def ours(train: Study, test: Study, with_s: bool) -> tuple[float, float]:
+def ours(train: Study, test: Study, with_s: bool, method: str) -> tuple[float, float]:
     """The PEHE and the intervals' coverage."""
-    roles = ROLES | {"S": ["s*"] if with_s and train.s.size else []}
-    found = pipcfr.predict(frame(test), pipcfr.train(frame(train), roles))
-    return pehe(found["ite"].to_numpy(), test), pl.Series(test.tau).is_between(
-        found["ite_low"], found["ite_high"]
-    ).mean()
+    roles = ROLES if with_s and train.s.size else ROLES | {"S": []}
+    model = pipcfr.train(train.table(), roles, method=method)
+    return judge(pipcfr.predict(test.table(), model), {"ite": test.tau})
 
 
-def peer_error(name: str, train: Study, test: Study) -> float:
-    import peers
+def lead(name: str, options: argparse.Namespace) -> float:
+    """It prints the study's row as well."""
+    draws = {seed: draw(name, seed, options.data) for seed in seeds_of(name, options)}
 
-    if name in peers.ON_THE_INDEX and not train.s.size:
-        return np.inf
-    y = peers.surrogate_index(train.x, train.s, train.y) if name in peers.ON_THE_INDEX else train.y
-    return pehe(peers.LEARNERS[name](train.x, train.t, y)(test.x), test)
+    def rerun(seed: int) -> Iterator[tuple[str, float]]:
+        import peers
+
+        if unknown := set(options.peer) - set(peers.LEARNERS):
+            raise SystemExit(f"There is no peer {unknown.pop()!r}. Choose from {', '.join(peers.LEARNERS)}.")
+        train, test = draws[seed]
+        for peer, found in peers.effects(train, test.x, options.peer or list(peers.LEARNERS)):
+            yield peer, rmse(found, test.tau)
+
+    def means(with_s: bool) -> np.ndarray:
+        return np.mean([ours(*pair, with_s, options.method) for pair in draws.values()], 0)
+
+    peer, best = best_peer(name, options, rerun)
+    error, covered = means(with_s=True)
+    without = [means(with_s=False)[0]] if options.without_s else []
+    row(name, peer, best, *without, error, f"{best / error:.2f}", f"{covered:.0%}")
+    return best / error
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("bench", type=Path)
-    parser.add_argument("--draws", type=int, default=3)
-    parser.add_argument("--first", type=int, default=100, help="the first draw's seed")
-    parser.add_argument("--study", action="append")
-    parser.add_argument("--peer", action="append")
-    parser.add_argument("--keep", type=Path)
+    parser = parser_for(__doc__, [*GROUPS, *STUDIES], default=[title for title in GROUPS if title != "varied"])
+    add_data(parser)
+    add_peers(parser)
+    parser.add_argument("--peer", action="append", default=[], help="rerun only this peer; may be repeated")
+    parser.add_argument("--without-s", action="store_true", help="train a second time, with S left out")
+    parser.add_argument("--method", default="pipcfr")
     options = parser.parse_args()
-    sys.path.append(str(options.bench))
-    from peers import LEARNERS
-    from score import WORLDS
+    options.rerun_peers |= bool(options.peer)
+    names = dict.fromkeys(member for name in options.names for member in MEMBERS.get(name, [name]))
 
-    warnings.simplefilter("ignore")
-    makers = {name: partial(make, data=options.bench.resolve().parent / "data") for name, make in PLANTED.items()}
-    kept = json.loads(options.keep.read_text()) if options.keep and options.keep.exists() else {}
-    print("| Study | Best peer | Its PEHE | Without S | pipcfr | Lead | Covered |\n|---|---|---|---|---|---|---|")
-    for name in options.study or makers:
-        seeds, errors = range(options.first, options.first + options.draws), {}
-        draws = [draw((makers | STUDIES | WORLDS)[name], seed) for seed in seeds]
-        for peer in options.peer or LEARNERS:
-            for seed, pair in zip(seeds, draws, strict=True):
-                if (key := f"{name} {peer} {seed}") not in kept:
-                    kept[key] = peer_error(peer, *pair)
-            errors[peer] = np.mean([kept[f"{name} {peer} {seed}"] for seed in seeds])
-        if options.keep:
-            options.keep.write_text(json.dumps(kept))
-        (without, _), (error, covered) = (
-            np.mean([ours(*pair, with_s) for pair in draws], 0) for with_s in (False, True)
-        )
-        best = min(errors, key=errors.__getitem__)
-        figures = " | ".join(f"{value:.3g}" for value in (errors[best], without, error))
-        print(f"| {name} | {best} | {figures} | {errors[best] / error:.2f} | {covered:.0%} |", flush=True)
+    header("Study", "Best peer", "Its PEHE", *["Without S"] * options.without_s, options.method, "Lead", "Covered")
+    leads = run_each(names, lambda name: lead(name, options))
+    for title, members in MEMBERS.items():
+        if all(leads.get(name, 0) > 0 for name in members):
+            print(f"\nThe mean lead on {title} is {geometric_mean(leads[name] for name in members):.2f}.")
+    raise SystemExit(len(leads) < len(names))
 
 
 if __name__ == "__main__":

@@ -1,26 +1,27 @@
 """Time every command, through the command line and the Python API, beside the peers, with peak memory.
 
-    python benchmarks/speed.py BENCH FOLDER [--case NAME]... [--peer NAME]...
-
-BENCH holds worlds.py, large.py and peers.py, which needs econml, lightgbm and stochtree. Tables are written into
-FOLDER once and kept; all the cases take 10 GB. Command lines and peers are timed as whole processes, and API calls
-after their imports. A ratio is a peer's time over that of our command line.
+Tables are written into the folder once and kept; all the cases take 10 GB. Command lines and peers are timed as whole
+processes, and API calls after their imports. A ratio is a peer's time over that of our command line.
 """
 
-import argparse
 import json
 import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
-import numpy as np
 import polars as pl
+from console import header, parser_for, row
+from studies.files import write_long, write_study, write_wide
+from studies.simulated import funnel, players, shocks
 
 FORESTS = ("x_boosted", "bayesian_forest", "causal_forest")
-LONG_ROWS, PART_ROWS = 10_000_000, 500_000
 API = """
 import sys, time, warnings, pipcfr_cli.api.fitting, pipcfr_cli as pipcfr
 warnings.simplefilter("ignore")
@@ -33,19 +34,19 @@ READ_X = "import sys, polars as pl; pl.scan_parquet(sys.argv[1]).select('^x[0-9]
 
 @dataclass(frozen=True)
 class Case:
-    script: str  # in BENCH; it writes train.parquet, test.parquet, truth.parquet and roles.yaml
-    arguments: tuple[str, ...]
+    write: Callable[[Path], None]
     peers: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ("parquet",)
     every_command: bool = True
+    beside_polars: bool = False
 
 
 CASES = {
-    "small": Case("worlds.py", ("shocks", "50"), FORESTS, ("parquet", "csv")),
-    "rare": Case("worlds.py", ("funnel", "50"), FORESTS, every_command=False),
-    "medium": Case("worlds.py", ("players", "50"), FORESTS, ("parquet", "csv"), every_command=False),
-    "wide": Case("large.py", ("200000",), ("x_boosted",)),
-    "production": Case("large.py", ("3000000",), every_command=False),
+    "small": Case(partial(write_study, shocks), FORESTS, ("parquet", "csv")),
+    "rare": Case(partial(write_study, funnel), FORESTS, every_command=False),
+    "medium": Case(partial(write_study, players), FORESTS, ("parquet", "csv"), every_command=False),
+    "wide": Case(partial(write_wide, 200_000), ("x_boosted",), beside_polars=True),
+    "production": Case(partial(write_wide, 3_000_000), every_command=False, beside_polars=True),
 }
 
 
@@ -74,18 +75,25 @@ def pipcfr(folder: Path, *words: object) -> Timing:
 
 
 def show(case: str, work: str, timing: Timing, note: str = "", seconds: float | None = None) -> None:
-    print(f"| {case} | {work} | {seconds or timing.seconds:.1f} | {timing.megabytes:.0f} | {note} |", flush=True)
+    row(case, work, f"{seconds or timing.seconds:.1f}", f"{timing.megabytes:.0f}", note)
 
 
-def peer(bench: Path, name: str, folder: Path, *scored: Path) -> tuple[Timing, dict]:
-    timing = timed(folder, sys.executable, Path(__file__).resolve().with_name("peer.py"), bench, name, folder, *scored)
+def peer(name: str, folder: Path, *scored: Path) -> tuple[Timing, dict]:
+    timing = timed(folder, sys.executable, Path(__file__).resolve().with_name("peers.py"), name, folder, *scored)
     return timing, json.loads(timing.output)
 
 
-def time_case(name: str, bench: Path, folder: Path, peers: list[str] | None) -> None:
+def write_apart(write: Callable[[Path], None], folder: Path) -> None:
+    """In another process, since a child's peak memory starts from its parent's."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pool.submit(write, folder).result()
+
+
+def time_case(name: str, folder: Path, peers: Sequence[str]) -> None:
     case = CASES[name]
     if not (folder / "roles.yaml").exists():
-        timed(folder.parent, sys.executable, bench / case.script, *case.arguments, folder)
+        write_apart(case.write, folder)
     for kind in reversed(case.kinds):
         data = f"train.{kind}"
         if not (folder / data).exists():
@@ -95,13 +103,13 @@ def time_case(name: str, bench: Path, folder: Path, peers: list[str] | None) -> 
         show(name, f"train, {kind}", trained, f"PEHE {errors['arms']['1']['pehe']:.3g}")
         scored = pipcfr(folder, "predict", data)
         show(name, f"predict, {kind}", scored)
-    if case.script == "large.py":
+    if case.beside_polars:
         read = timed(folder, sys.executable, "-c", READ_X, data)
         show(name, "polars reads X", read, f"ratio {read.seconds / scored.seconds:.2f}")
     if case.every_command:
         time_other_commands(name, folder)
-    for rival in (rival for rival in case.peers if rival in (peers or case.peers)):
-        timing, result = peer(bench, rival, folder)
+    for rival in (rival for rival in case.peers if rival in peers):
+        timing, result = peer(rival, folder)
         seconds = result["trained_at"] - timing.started
         show(
             name,
@@ -134,35 +142,33 @@ def time_other_commands(name: str, folder: Path) -> None:
         show(name, f"API {work}", timing, seconds=float(timing.output))
 
 
-def time_long(bench: Path, folder: Path) -> None:
+def time_long(folder: Path, peers: Sequence[str]) -> None:
     """Scoring many rows with the small case's model."""
-    parts, rng = folder / "long", np.random.default_rng(0)
+    parts = folder / "long"
     if not parts.exists():
-        parts.mkdir()
-        for start in range(0, LONG_ROWS, PART_ROWS):
-            x = pl.DataFrame({f"x{j}": rng.standard_normal(PART_ROWS, np.float32) for j in range(20)})
-            x.with_row_index("id", start).write_parquet(parts / f"{start:08}.parquet")
+        write_apart(write_long, parts)
     ours = pipcfr(folder, "predict", parts)
     show("long", "predict", ours)
     show("long", "predict --budget", pipcfr(folder, "predict", parts, "--budget", 0.2))
-    timing, result = peer(bench, "x_boosted", folder, parts)
-    show("long", "x_boosted scores", timing, f"ratio {result['scoring'] / ours.seconds:.1f}", result["scoring"])
+    if "x_boosted" in peers:
+        timing, result = peer("x_boosted", folder, parts)
+        show("long", "x_boosted scores", timing, f"ratio {result['scoring'] / ours.seconds:.1f}", result["scoring"])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("bench", type=Path)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--case", action="append", choices=CASES)
-    parser.add_argument("--peer", action="append", choices=FORESTS)
+    parser = parser_for(__doc__, CASES)
+    parser.add_argument(
+        "--folder", type=Path, default=Path("build/speed"), help="for the tables (default: %(default)s)"
+    )
+    parser.add_argument("--rerun-peers", action="store_true", help="time the peers too")
+    parser.add_argument("--peer", action="append", default=[], choices=FORESTS, help="time this peer; may be repeated")
     options = parser.parse_args()
-    bench, folder = options.bench.resolve(), options.folder.resolve()
-    folder.mkdir(parents=True, exist_ok=True)
-    print("| Table | Work | Seconds | Peak MB | |\n|---|---|---|---|---|")
-    for name in options.case or CASES:
-        time_case(name, bench, folder / name, options.peer)
+    folder, peers = options.folder.resolve(), options.peer or (FORESTS if options.rerun_peers else ())
+    header("Table", "Work", "Seconds", "Peak MB", "")
+    for name in options.names:
+        time_case(name, folder / name, peers)
         if name == "small":
-            time_long(bench, folder / name)
+            time_long(folder / name, peers)
 
 
 if __name__ == "__main__":

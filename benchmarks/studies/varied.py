@@ -1,26 +1,9 @@
-"""Simulated studies with known effects, each of a different kind. Every draw has new effect and outcome functions."""
-
-from collections.abc import Callable
-from typing import NamedTuple
+"""Simulated studies, each of a different kind. Every draw has new effect and outcome functions."""
 
 import numpy as np
 from numpy.random import Generator
 
-
-class Study(NamedTuple):
-    x: np.ndarray
-    t: np.ndarray
-    s: np.ndarray
-    y: np.ndarray
-    tau: np.ndarray  # the mean effect given x
-
-
-def expit(z: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-z))
-
-
-def standard(values: np.ndarray) -> np.ndarray:
-    return (values - values.mean()) / values.std()
+from studies.study import Study, sigmoid, standard
 
 
 def columns(rng: Generator, rows: int, width: int = 16) -> np.ndarray:
@@ -44,7 +27,7 @@ def observational(rng: Generator, rows: int) -> tuple[np.ndarray, np.ndarray, np
     """Columns, a confounded treatment, a baseline outcome and an effect."""
     x = columns(rng, rows)
     need = wiggle(rng, x, 3)
-    return x, rng.binomial(1, 0.1 + 0.8 * expit(need)), need + wiggle(rng, x, 4), 0.8 + wiggle(rng, x, 3)
+    return x, rng.binomial(1, 0.1 + 0.8 * sigmoid(need)), need + wiggle(rng, x, 4), 0.8 + wiggle(rng, x, 3)
 
 
 def curves(rng: Generator, rows: int = 5_000) -> Study:
@@ -77,7 +60,7 @@ def joint(rng: Generator, rows: int = 20_000) -> Study:
     """Forty unrelated columns act through a few hidden blends; S is an early, noisy reading and a later shock."""
     x = rng.normal(size=(rows, 40))
     a, b, c = (x @ rng.normal(size=(40, 3)) / np.sqrt(40)).T
-    t, tau = rng.binomial(1, 0.1 + 0.8 * expit(a)), 0.5 + standard(np.tanh(b) * c + np.abs(b))
+    t, tau = rng.binomial(1, 0.1 + 0.8 * sigmoid(a)), 0.5 + standard(np.tanh(b) * c + np.abs(b))
     early, shock = np.sin(2 * a) + c + t * tau + rng.normal(size=rows), rng.normal(size=rows)
     s = np.column_stack([early, shock]) @ rng.normal(size=(2, 6)) + 0.5 * rng.normal(size=(rows, 6))
     return Study(x, t, s, early + 3 * shock + 2 * rng.normal(size=rows), tau)
@@ -90,10 +73,8 @@ def trial(rng: Generator, rows: int = 1_000) -> Study:
     state = 0.6 * base + t * 0.7 * lift + rng.normal(size=rows)
     s = state[:, None] * rng.uniform(0.5, 1.5, 4) + rng.normal(size=(rows, 4))
     noise = np.random.default_rng(0).normal(size=(1, 2000))
-    missing_treatment, treated = (
-        expit(0.6 * base[:, None] + shift + noise).mean(1) for shift in (0, 0.7 * lift[:, None])
-    )
-    return Study(x, t, s, rng.binomial(1, expit(state)).astype(float), treated - missing_treatment)
+    untreated, treated = (sigmoid(0.6 * base[:, None] + shift + noise).mean(1) for shift in (0, 0.7 * lift[:, None]))
+    return Study(x, t, s, rng.binomial(1, sigmoid(state)).astype(float), treated - untreated)
 
 
 def decoy(rng: Generator, rows: int = 5_000) -> Study:
@@ -102,8 +83,3 @@ def decoy(rng: Generator, rows: int = 5_000) -> Study:
     hidden = rng.standard_t(5, rows)
     s = (2 * t * wiggle(rng, x, 3) + hidden)[:, None] * rng.normal(size=5) + 0.5 * rng.normal(size=(rows, 5))
     return Study(x, t, s, base + t * tau + 1.5 * hidden + rng.normal(size=rows), tau)
-
-
-STUDIES: dict[str, Callable[..., Study]] = {
-    make.__name__: make for make in (curves, spreads, counts, joint, trial, decoy)
-}

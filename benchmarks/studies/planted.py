@@ -1,28 +1,27 @@
 """Effects planted in real tables that played no part in the estimator's design.
 
 X, the noise, the tails and the ties between S and Y are real. What the treatment adds is drawn apart from the row's
-own outcome, so its mean given X is known exactly. The tables are in the data folder, each with its source.
+own outcome, so its mean given X is known exactly.
 """
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-import yaml
 from numpy.random import Generator
-from studies import Study, expit, standard
+
+from studies import public
+from studies.study import Study, sigmoid, standard
 
 
 def read(
     data: Path, name: str, later: list[str], rng: Generator, rows: int
 ) -> tuple[pl.DataFrame, np.ndarray, np.ndarray]:
     """Some rows whose `later` columns are all filled: the table, its X as numbers, and those columns."""
-    table = pl.read_parquet(data / name / f"{name}.parquet").drop_nulls(later)
+    table = public.read(data, name).drop_nulls(later)
     table = table[rng.permutation(len(table))[:rows]]
-    x = table.select(yaml.safe_load((data / name / "roles.yaml").read_text())["X"])
-    x = x.to_dummies(pl.selectors.string()).cast(pl.Float64).fill_null(strategy="mean")
-    return table, x.to_numpy(), table.select(later).to_numpy().astype(float)
+    x = public.numbers(table.select(public.ROLES[name]["X"]))
+    return table, x, table.select(later).to_numpy().astype(float)
 
 
 def rank(column: pl.Series) -> np.ndarray:
@@ -41,7 +40,7 @@ def wages(rng: Generator, data: Path) -> Study:
     """Job Corps. The older and the less schooled more often gain half of someone's earnings. The idle enrol more."""
     table, x, later = read(data, "jobcorps", ["earnq4", "earny2", "earny4"], rng, 9_000)
     t = rng.binomial(1, 0.65 - 0.4 * rank(table["mwearn"]))
-    return responding(rng, x, t, later, 0.8 * expit(5 * (rank(table["age"]) - rank(table["educ"]))), later / 2)
+    return responding(rng, x, t, later, 0.8 * sigmoid(5 * (rank(table["age"]) - rank(table["educ"]))), later / 2)
 
 
 def clinic(rng: Generator, data: Path) -> Study:
@@ -49,7 +48,7 @@ def clinic(rng: Generator, data: Path) -> Study:
     _, x, later = read(data, "rand_hie", ["mdvis_y1", "outpdol_y1", "meddol_y1", "meddol_y2", "meddol_y3"], rng, 4_000)
     inputs = np.column_stack([standard(rank(pl.Series(column))) for column in x.T])
     index = np.tanh(inputs @ rng.normal(size=(x.shape[1], 4)) / x.shape[1] ** 0.5) @ rng.normal(size=4)
-    return responding(rng, x, rng.binomial(1, 0.5, len(x)), later, expit(1.5 * standard(index)), later)
+    return responding(rng, x, rng.binomial(1, 0.5, len(x)), later, sigmoid(1.5 * standard(index)), later)
 
 
 def savings(rng: Generator, data: Path) -> Study:
@@ -75,8 +74,3 @@ def school(rng: Generator, data: Path) -> Study:
     t = rng.binomial(1, 0.5, len(x))
     path = later + (t * tau)[:, None] * [1.5, 1.0, 1.5, 1.0, 1.0]
     return Study(x, t, path[:, :-1], path[:, -1], tau)
-
-
-PLANTED: dict[str, Callable[[Generator, Path], Study]] = {
-    make.__name__: make for make in (wages, clinic, savings, mailing, school)
-}
