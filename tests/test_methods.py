@@ -76,6 +76,26 @@ def test_held_out_predictions_never_see_their_own_fold(tmp_path, method):
     assert not torch.equal(before[~first], after[~first])
 
 
+def test_the_defaults_held_out_effects_hardly_see_their_own_fold(tmp_path):
+    """It chooses its terms and priors on all rows, so they cannot stay exactly as they were."""
+
+    def slopes(data):
+        job = make_job(tmp_path, data)
+        rows, fit = job.store.sample(900), methods.fit(job)
+        own = rows.fold == 0
+        effects = [fit.held_out(rows[own]), fit.held_out(rows[~own]), fit.predict(rows.x[own])]
+        pairs = zip((own, ~own, own), effects, strict=True)
+        return rows, np.array([np.polyfit(rows.x[chosen, 1], each.effects[:, 0], 1)[0] for chosen, each in pairs])
+
+    data = study(900)
+    rows, before = slopes(data)
+    altered = np.isin(data.position, rows.position[rows.fold == 0])
+    _, after = slopes(replace(data, y=np.float32(data.y + altered * data.arm * data.x[:, 1])))
+    own_fold, other_folds, in_sample = after - before
+    assert min(other_folds, in_sample) > 0.12  # a fifth of the rows gained a slope of 1
+    assert abs(own_fold) < in_sample / 4
+
+
 @pytest.mark.parametrize("method", ["pipcfr-paper", "tarnet", "x-learner", "r-learner", "dr-learner"])
 def test_row_weights_are_honoured(tmp_path, method):
     data = study(2000)

@@ -3,13 +3,18 @@
 import numpy as np
 import pytest
 import torch
-from scipy.stats import multivariate_normal
+from scipy.special import eval_legendre
+from scipy.stats import multivariate_normal, rankdata
+from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
 
 from pipcfr_cli.engine import Team
 from pipcfr_cli.methods.default.centring import pooled
+from pipcfr_cli.nuisance.pilot import DEGREE, interpolated_rank, legendre
 from pipcfr_cli.regression.averaging import Prior, average
-from pipcfr_cli.regression.levels import Residuals, fit_levels, intraclass_correlation
-from pipcfr_cli.regression.logs import find_logs
+from pipcfr_cli.regression.factors import EXACT_WIDTH, principal_axes
+from pipcfr_cli.regression.levels import Residuals, effect_variance, fit_levels, intraclass_correlation
+from pipcfr_cli.regression.logs import find_logs, ranks
 from pipcfr_cli.regression.noise import fit_noise
 from pipcfr_cli.regression.ridge import fit_ridge
 
@@ -84,3 +89,46 @@ def test_averages_are_pooled_only_as_far_as_they_look_alike():
     assert pooled(averages, torch.full((5,), 0.8)).tolist() == pytest.approx([0.4, 1.2, 2, 2.8, 3.6])
     assert pooled(averages, torch.full((5,), 50.0)).tolist() == [2] * 5
     assert pooled(averages[:3], torch.full((3,), 50.0)).tolist() == [0, 1, 2]
+
+
+def test_ridge_with_a_given_prior_is_scikit_learns_on_all_rows_and_without_each_fold():
+    x, fold, ones = normal(4, 300), torch.arange(300) % 5, torch.ones(300)
+    y = 2 + x[:1] - x[1:2] + normal(1, 300, seed=1)
+    ridge = fit_ridge([x], y, ones, fold, variances=torch.full((4,), 1 / 50))
+    whole = Ridge(alpha=50).fit(x.T, y[0])
+    np.testing.assert_allclose(ridge(x)[0], whole.predict(x.T), atol=2e-3)
+    centred = (x - x.mean(1, keepdim=True)).T  # the folds share their means
+    for own in (fold == k for k in range(5)):
+        others = Ridge(alpha=50, fit_intercept=False).fit(centred[~own], y[0, ~own] - y.mean())
+        np.testing.assert_allclose(ridge(x, fold)[0, own], others.predict(centred[own]) + y.mean().item(), atol=2e-3)
+
+
+def test_the_prognosis_enters_as_orthonormal_legendre_polynomials():
+    values, degrees = torch.linspace(-1, 1, 21), np.arange(1, DEGREE + 1)[:, None]
+    wanted = eval_legendre(degrees, values.numpy()) * np.sqrt(2 * degrees + 1)
+    np.testing.assert_allclose(legendre(values), wanted, atol=1e-5)
+
+
+def test_ranks_are_interpolated_between_quantiles_and_ties_share_theirs():
+    quantiles, values = normal(9).sort().values, 2 * normal(50, seed=1)
+    wanted = np.interp(values, quantiles, np.linspace(0, 1, 9))
+    np.testing.assert_allclose(interpolated_rank(values, quantiles), wanted, atol=1e-5)
+    tied = values.round()
+    np.testing.assert_allclose(ranks(tied, tied.sort().values), (rankdata(tied) - 0.5) / 50, atol=1e-6)
+
+
+@pytest.mark.parametrize("columns", [20, EXACT_WIDTH + 1], ids=["exact", "by power iteration"])
+def test_principal_axes_are_scikit_learns(columns):
+    x = normal(columns, 3) * torch.tensor([4.0, 2, 1]) @ normal(3, 300, seed=1) + normal(columns, 300, seed=2)
+    variances, axes = principal_axes(x - x.mean(1, keepdim=True), 3)
+    pca = PCA(3, svd_solver="full").fit(x.T)
+    np.testing.assert_allclose(variances, pca.explained_variance_ * 299 / 300, rtol=1e-3)
+    np.testing.assert_allclose(abs(axes.numpy() @ pca.components_.T), np.eye(3), atol=1e-3)
+
+
+def test_the_variance_of_groups_own_effects_is_found_only_where_there_is_one():
+    group, arm, noise = torch.arange(8000) // 20, torch.arange(8000) % 2, normal(8000)
+    effects = 0.7 * normal(400, seed=1)
+    found = effect_variance(group, arm, noise + arm * effects[group], 2)
+    assert found.item() == pytest.approx(effects.square().mean().item(), rel=0.15)
+    assert effect_variance(group, arm, noise + effects[group], 2).item() == 0

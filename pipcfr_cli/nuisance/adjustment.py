@@ -8,9 +8,10 @@ from torch import Tensor
 
 from pipcfr_cli.nuisance.pilot import DEGREE, Pilot
 from pipcfr_cli.nuisance.propensity import PILOT, PROPENSITIES
-from pipcfr_cli.regression.inputs import Chunk, ChunkStream, indicators
+from pipcfr_cli.regression import Chunk, ChunkStream, Noise
+from pipcfr_cli.regression.inputs import indicators
 from pipcfr_cli.regression.levels import EVIDENT, RandomEffects, Residuals, fit_levels, intraclass_correlation
-from pipcfr_cli.regression.noise import Noise, fit_noise
+from pipcfr_cli.regression.noise import fit_noise
 
 ASSIGNED = 0.9  # the share of the treatment's variance between groups, from which whole groups were assigned
 KEPT_ROWS = 4_000_000  # up to here, the residuals of all rows are made once
@@ -25,11 +26,11 @@ class Adjustment:
     confounded: int  # the grouping that decides the treatment, though it is not the cluster; or -1
 
     def propensities(self, chunk: Chunk) -> Tensor:
-        """[arms - 1, rows] what the levels add to the chances."""
+        """[arms - 1, rows] what the levels add to the propensities."""
         return self.treatment(chunk.rows.groups, len(self.correction)).T
 
     def __call__(self, pilot: Pilot, chunk: Chunk) -> Tensor:
-        """[arms + 1, rows]: what known chances and levels add to the estimated chances; Y's level; its log variance."""
+        """[arms + 1, rows]: what known propensities and levels add to estimated ones; Y's level; its log variance."""
         level = self.outcome.without_own(outcome_residuals(pilot, chunk, self.correction)).T
         added = propensities_of(chunk) + self.propensities(chunk) - chunk.inputs.blocks[PROPENSITIES]
         regressors = torch.cat(noise_features(pilot, chunk, chunk.rows.arm))
@@ -37,7 +38,7 @@ class Adjustment:
 
 
 def noise_features(pilot: Pilot, chunk: Chunk, arm: Tensor) -> list[Tensor]:
-    """The groups of features that the noise may depend on, were the rows in `arm`."""
+    """The groups of regressors that the noise may depend on, were the rows in `arm`."""
     prognosis = chunk.inputs.blocks[PILOT][: 1 + DEGREE]
     arms = indicators(arm, len(pilot.arm_levels))
     return [arms, prognosis, (0.5 - arms[0]) * prognosis[1:3], pilot.outcome.leading(chunk.inputs)]

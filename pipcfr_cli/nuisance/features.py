@@ -1,4 +1,4 @@
-"""The ground that a run's surfaces stand on: X, its factors, the chance of each arm, and the signals found so far."""
+"""The inputs of a run's surfaces: X, its factors, the propensities, and the features learned so far."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,26 +10,26 @@ from pipcfr_cli.engine import Job, stage
 from pipcfr_cli.nuisance.adjustment import Adjustment, fit_adjustment
 from pipcfr_cli.nuisance.pilot import DEGREE, Pilot
 from pipcfr_cli.nuisance.propensity import ADJUSTMENT, PILOT, PROPENSITIES, Propensity, fit_propensity
+from pipcfr_cli.regression import Chunk, ChunkStream, Inputs, Surface, Target, Task
 from pipcfr_cli.regression.comparison import compare
-from pipcfr_cli.regression.inputs import Chunk, ChunkStream, Inputs, pick
+from pipcfr_cli.regression.inputs import pick
 from pipcfr_cli.regression.networks import FoldNetworks, learn_networks, worth_a_network
 from pipcfr_cli.regression.sparse.dictionary import ALL_LINES
 from pipcfr_cli.regression.sparse.learn import learn
-from pipcfr_cli.regression.sparse.surface import Surface
 from pipcfr_cli.regression.sparse.terms import FREE, Family
-from pipcfr_cli.regression.task import Hint, Target, Task
+from pipcfr_cli.regression.task import Hint
 
 TEMPERED = 0.4  # beside a rare event, the rows that never have it would otherwise set the shape of every effect
 
 LearnedFeature = FoldNetworks | Surface
 
 
-def learned_values(signal: LearnedFeature, inputs: Inputs) -> Tensor:
+def learned_values(feature: LearnedFeature, inputs: Inputs) -> Tensor:
     """[arms, rows]: the arms' average, then each effect. A surface gives this twice: with its link and without."""
-    if isinstance(signal, FoldNetworks):
-        return signal(inputs)
-    means = torch.stack([signal.means(inputs), signal.unlinked.means(inputs)])
-    return torch.cat([signal.shares[None] @ means, means[:, 1:] - means[:, :1]], 1).flatten(0, 1)
+    if isinstance(feature, FoldNetworks):
+        return feature(inputs)
+    means = torch.stack([feature.means(inputs), feature.unlinked.means(inputs)])
+    return torch.cat([feature.shares[None] @ means, means[:, 1:] - means[:, :1]], 1).flatten(0, 1)
 
 
 def inputs_of(
@@ -37,14 +37,14 @@ def inputs_of(
 ) -> Inputs:
     """For new rows [rows, x]; with `fold`, from the fits that left out each row's."""
     inputs = propensity.inputs(x, fold)
-    for signal in learned:
-        inputs = inputs.plus(learned_values(signal, inputs))
+    for feature in learned:
+        inputs = inputs.plus(learned_values(feature, inputs))
     return inputs
 
 
 @dataclass(frozen=True)
 class Features:
-    """The stream's blocks are those of `Propensity.inputs`, then one for each signal."""
+    """The stream's blocks are those of `Propensity.inputs`, then one for each learned feature."""
 
     job: Job
     propensity: Propensity
@@ -67,18 +67,14 @@ class Features:
         stream = stream.plus(lambda chunk: adjustment(pilot, chunk))
         expected, *prognosis = stream.places(PILOT)[: 1 + DEGREE]
         estimated, (*added, level, noise) = stream.places(PROPENSITIES), stream.places(ADJUSTMENT)
-        # Leaving the chances unshrunk keeps the shrinkage of other terms from bringing confounding back.
+        # Leaving the propensities unshrunk keeps shrinkage from bringing confounding back (Hahn et al., 2020).
         hints = [Hint(column, 0, True, FREE, last=column in estimated) for column in (*estimated, *added)]
         for arm, column in enumerate(estimated, 1):
-            hints += [
-                Hint(column, 0, False, Family("cause", 3)),
-                Hint(column, arm, False, Family("chance", 20, tier=arm)),
-            ]
+            hints.append(Hint(column, 0, False, Family("propensity", 3)))
+            hints.append(Hint(column, arm, False, Family("effect by propensity", 20, tier=arm)))
         for outside in (True, False):
-            hints += [
-                Hint(level, 0, outside, Family("level")),
-                Hint(expected, 0, outside, Family("pilot", 4), last=True),
-            ]
+            hints.append(Hint(level, 0, outside, Family("level")))
+            hints.append(Hint(expected, 0, outside, Family("pilot", 4), last=True))
         hints += [Hint(column, 0, True, Family("prognosis", 8, dense=True), last=True) for column in prognosis]
         skewed = propensity.factors.skewed[:ALL_LINES]
         hints += [Hint(column, 0, True, Family("amounts", len(skewed) + 1, dense=True)) for column in skewed]
@@ -89,20 +85,20 @@ class Features:
         return self.propensity.pilot
 
     def propensities(self, chunk: Chunk) -> tuple[Tensor, Tensor]:
-        """[arms, rows] the chance of each arm, known or held out; and that with the levels of the row's groups."""
+        """[arms, rows] the propensities, known or held out; and those with the levels of the row's groups."""
         known, added = chunk.rows.propensity.T, self.adjustment.propensities(chunk)
         propensities = known if len(known) else self.propensity.propensities(chunk.held_out)
         return propensities, propensities + torch.cat([-added.sum(0, keepdim=True), added])
 
-    def plus(self, signal: LearnedFeature) -> "Features":
-        """Later surfaces decide a signal's weight on rows that it has not seen."""
-        stream = self.stream.plus(lambda chunk: learned_values(signal, chunk.held_out))
+    def plus(self, feature: LearnedFeature) -> "Features":
+        """Later surfaces decide a feature's weight on rows that it has not seen."""
+        stream = self.stream.plus(lambda chunk: learned_values(feature, chunk.held_out))
         arms, hints = self.job.store.shape.arms, list(self.hints)
         for column in range(self.stream.width, stream.width):
             unlinked, arm = divmod(column - self.stream.width, arms)
-            for outside in (True, False) if isinstance(signal, FoldNetworks) else (not unlinked,):
-                hints += [Hint(column, slot, outside, Family(f"signal {slot}", 5), True) for slot in {0, arm}]
-        return replace(self, stream=stream, hints=tuple(hints), learned=(*self.learned, signal))
+            for outside in (True, False) if isinstance(feature, FoldNetworks) else (not unlinked,):
+                hints += [Hint(column, slot, outside, Family(f"learned {slot}", 5), True) for slot in {0, arm}]
+        return replace(self, stream=stream, hints=tuple(hints), learned=(*self.learned, feature))
 
     def task(self, target: Target, needs_s: bool = False, logistic: bool = False, like_y: bool = True) -> Task:
         task = self.propensity.factors.task(replace(self.stream, with_s=needs_s), target)
@@ -120,8 +116,7 @@ class Features:
         like_y: bool = True,
         key: str = "",
     ) -> tuple["Features", Surface]:
-        """A surface for the target. Where a network sees something that it misses, the network joins the ground as a
-        signal, and the surface is learned again."""
+        """A surface for the target. If networks see more, they become a feature and it is learned again."""
         self.job.announce(f"Learning {name}")
         task = self.task(target, needs_s, logistic, like_y)
         surface = learn(self.job, name, task)

@@ -10,10 +10,10 @@ from pipcfr_cli.nuisance.features import inputs_of
 from pipcfr_cli.nuisance.missing import CompletedOutcome
 from pipcfr_cli.nuisance.propensity import X, unanswered
 from pipcfr_cli.nuisance.weights import Weights
-from pipcfr_cli.regression.inputs import AVERAGED_ROWS, Chunk, each_fold, jackknife_variance, pick
+from pipcfr_cli.regression import EPS, Chunk, Surface
+from pipcfr_cli.regression.inputs import AVERAGED_ROWS, each_fold, jackknife_variance, pick, weighted_mean
 from pipcfr_cli.regression.levels import effect_variance
 from pipcfr_cli.regression.logs import standardised
-from pipcfr_cli.regression.sparse.surface import Surface
 from pipcfr_cli.stats.overlap import propensity_floor
 
 # How far the effect may differ among rows that the table cannot speak for, as standard deviations.
@@ -33,7 +33,7 @@ class Gaps:
     spread: Tensor  # the standard deviation of the effect among those
     model_bias: Tensor  # a standard deviation, for confounding and groups' own effects that the models did not learn
     between_groups: Tensor  # the standard deviation of the groups' own effects, which the model does not hold
-    floors: Tensor  # [arms] the chances below which overlap is lacking
+    floors: Tensor  # [arms] the propensities below which overlap is lacking
     confounded: int = -1  # a grouping that decides the treatment, and so leaves no overlap at all
     adjusted: tuple[int, ...] = ()  # the groupings within which arms are compared
 
@@ -53,10 +53,10 @@ class Gaps:
         return unanswerable.hypot(self.model_bias).hypot(POOLED_LABELS * self.between_groups)
 
 
-def find_gaps(weights: Weights, y: CompletedOutcome, plain: Surface, sample: Chunk, extremes: Tensor) -> Gaps:
-    outcomes = plain.means(sample.held_out).clamp(*extremes)
+def find_gaps(weights: Weights, y: CompletedOutcome, plain: Surface, sample: Chunk, outcomes: Tensor) -> Gaps:
+    """`outcomes` [arms, rows] are the sample's, held out."""
     features, rows = weights.features, sample.rows
-    share, known = rows.weight / rows.weight.sum().clamp_min(1e-12), bool(rows.propensity.numel())
+    share, known = rows.weight / rows.weight.sum().clamp_min(EPS), bool(rows.propensity.numel())
     adjustment, total = features.adjustment, features.job.store.rows
     floors = propensity_floor(features.propensity.shares * (not known), total)
     overlap = (features.propensities(sample)[0] / floors[:, None]).clamp_max(1) * (adjustment.confounded < 0)
@@ -64,17 +64,15 @@ def find_gaps(weights: Weights, y: CompletedOutcome, plain: Surface, sample: Chu
     arrived = (seen / propensity_floor(seen @ share, total)[:, None]).clamp_max(1)
     no_overlap, either = (unanswered(support) @ share for support in (overlap, overlap * arrived))
 
-    effects, weight = outcomes[1:] - outcomes[:1], share * rows.observed
-    residual = rows.y - pick(outcomes, rows.arm)
-    noise = residual.abs() @ weight / weight.sum().clamp_min(1e-12)
-    mean = effects @ share
+    effects, residual = outcomes[1:] - outcomes[:1], rows.y - pick(outcomes, rows.arm)
+    mean, noise = effects @ share, weighted_mean(residual.abs(), share * rows.observed)
     spread = ((effects - mean[:, None]).abs() @ share).hypot(OF_THE_EFFECT * mean).hypot(OF_THE_NOISE * noise)
     bias = torch.zeros_like(spread) if known else model_bias(weights, plain, sample)
     between = between_groups(rows[rows.observed], residual[rows.observed], len(outcomes))
     if adjustment.treatment.parts:  # comparing within groups counts those with both arms for more
         propensities = features.propensities(sample)[1].clamp(0, 1)
-        say = propensities[1:] * propensities[:1]
-        unevenness = say.std(1) / say.mean(1).clamp_min(1e-6)
+        influence = propensities[1:] * propensities[:1]
+        unevenness = influence.std(1) / influence.mean(1).clamp_min(1e-6)
         bias = bias.hypot(ALIGNED * unevenness * between.hypot(UNSEEN_BETWEEN * mean))
     adjusted = tuple(part.grouping for part in adjustment.treatment.parts)
     return Gaps(no_overlap, either - no_overlap, spread, bias, between, floors, adjustment.confounded, adjusted)
@@ -92,7 +90,6 @@ def model_bias(weights: Weights, plain: Surface, sample: Chunk) -> Tensor:
     inputs = (inputs_of(propensity, weights.features.learned, x, fold) for fold in each_fold(x))
     fits = torch.stack([torch.stack([plain.means(each), propensity.propensities(each)]) for each in inputs])
     correlation = standardised(fits.mean(0)).prod(0).mean(1).abs()
-    bias = correlation * (jackknife_variance(fits).sqrt().prod(0) / weights.divisors(sample, fits[:, 1].mean(0))).mean(
-        1
-    )
+    errors = jackknife_variance(fits).sqrt().prod(0) / weights.divisors(sample, fits[:, 1].mean(0))
+    bias = correlation * errors.mean(1)
     return UNLEARNED * (bias[1:] + bias[0])

@@ -1,7 +1,7 @@
 """Missing outcomes. Rows drop out in waves, each losing some of S, and the last losing Y alone.
 
 Going back from the last wave, a row's value is what a teacher predicts from the columns that it still had, plus, if it
-stayed, the teacher's error over the chance of staying (Bang and Robins). Its mean is right if either model is.
+stayed, the teacher's error over the probability of staying (Bang and Robins, 2005): a doubly robust value.
 """
 
 from dataclasses import dataclass, replace
@@ -11,13 +11,12 @@ from torch import Tensor
 
 from pipcfr_cli.nuisance.features import Features
 from pipcfr_cli.nuisance.teacher import PostFeatures, Teacher, learn_teacher
-from pipcfr_cli.regression.inputs import Chunk, pick, sum_by
+from pipcfr_cli.regression import Chunk, Surface
+from pipcfr_cli.regression.inputs import pick, sum_by
 from pipcfr_cli.regression.sparse.learn import learn
-from pipcfr_cli.regression.sparse.surface import Surface
 from pipcfr_cli.stats.overlap import propensity_floor
 
-MOST_WAVES = 3
-FEWEST_ROWS = 10
+MOST_WAVES, FEWEST_ROWS = 3, 10  # each wave costs two fits, and needs rows to fit them
 TELLTALE = 0.05  # a flag in S marks drop-outs if its rows have an outcome less than this share as often as others
 
 
@@ -63,14 +62,12 @@ class Correction:
     wave: Wave
     teacher: Teacher
     staying: Surface
-    floor: float  # smaller chances of staying are raised to this before anything is divided by them
+    floor: float  # of the probability of staying, as a divisor
     gain: Tensor  # [arms] lets the rows that stayed speak for those of a kind that never does
 
-    def probability(self, chunk: Chunk) -> Tensor:
-        return pick(self.staying.means(self.teacher.post.inputs(chunk)), chunk.rows.arm)
-
     def inverse_probability(self, chunk: Chunk) -> Tensor:
-        return self.wave.stayed(chunk) / self.probability(chunk).clamp_min(self.floor)
+        probability = pick(self.staying.means(self.teacher.post.inputs(chunk)), chunk.rows.arm)
+        return self.wave.stayed(chunk) / probability.clamp_min(self.floor)
 
 
 @dataclass(frozen=True)
@@ -78,7 +75,7 @@ class CompletedOutcome:
     """Y as a value for every row."""
 
     corrections: tuple[Correction, ...] = ()  # the last wave first
-    seen: Surface | None = None  # the chance of having an outcome, from X and T alone
+    seen: Surface | None = None  # the probability of having an outcome, from X and T alone
 
     def values(self, chunk: Chunk, for_averages: bool = False) -> Tensor:
         values = chunk.rows.y
@@ -86,6 +83,11 @@ class CompletedOutcome:
             imputed, gain = correction.teacher.predict(chunk), correction.gain[chunk.rows.arm] if for_averages else 1
             values = imputed + gain * correction.inverse_probability(chunk) * (values - imputed)
         return values
+
+    def post_features(self, features: Features) -> PostFeatures:
+        """With the components of S that the corrections have already found, if any."""
+        known = self.corrections
+        return PostFeatures(features, known[0].teacher.post.axes) if known else PostFeatures.over(features)
 
     def probability_seen(self, chunk: Chunk) -> Tensor:
         """[arms or 1, rows]"""

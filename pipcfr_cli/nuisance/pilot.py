@@ -7,21 +7,22 @@ from torch import Tensor
 
 from pipcfr_cli.encoding.rows import CLUSTERS
 from pipcfr_cli.engine import Rows
+from pipcfr_cli.regression import Chunk, Inputs
 from pipcfr_cli.regression.factors import Factors
-from pipcfr_cli.regression.inputs import Chunk, Inputs, indicators, sum_by
+from pipcfr_cli.regression.inputs import indicators, sum_by
 from pipcfr_cli.regression.logs import Logs, find_logs, standardised
 from pipcfr_cli.regression.smoother import Lines, Smoother, fit_smoother
 
 DEGREE = 4  # of the polynomials in the prognosis
-KNOTS = 64
-MOST_LINES, MOST_LEADING = 768, 64
+KNOTS = 64  # quantiles between which ranks are interpolated
+MOST_LINES, MOST_LEADING = 768, 64  # bound the cost on wide tables
 RELATED = 25.0  # the chi-square that makes a column of a wide table a leading one
 LEAST_PROPENSITY = 0.1  # of an arm's share: the smoother is linear, and may go past 0
 
 
 @dataclass(frozen=True)
 class Pilot:
-    """Its rows are the expected outcome; polynomials in the prognosis, which is the rank of that; and log odds."""
+    """Its rows are the expected outcome; polynomials in the prognosis, its rank (Hansen, 2008); and log odds."""
 
     logs: Logs  # of Y
     outcome: Smoother
@@ -62,13 +63,13 @@ def legendre(values: Tensor) -> Tensor:
 
 
 def assignments(rows: Rows, arms: int) -> Tensor:
-    """[1 or arms, rows]: what propensities are fitted to. Where the chances are known, it is those."""
+    """[1 or arms, rows]: what propensities are fitted to. Known ones stand as they are."""
     given = rows.propensity.T if rows.propensity.shape[1] else indicators(rows.arm, arms)
     return given[1:] if arms == 2 else given
 
 
 def design_effect(rows: Rows, arms: int) -> float:
-    """How many rows count as one in learning who is treated: about the cluster's size where clusters are assigned."""
+    """How many rows count as one in learning who is treated (Kish, 1965): in a cluster trial, a cluster's."""
     centred = (given := assignments(rows, arms)) - given.mean(1, keepdim=True)
     between = sum_by(rows.cluster, centred.T.contiguous(), CLUSTERS).square().sum()
     return max(float(between / centred.square().sum().clamp_min(1e-9)), 1.0)

@@ -1,17 +1,15 @@
-"""The chance of each arm, from X; and the inputs that every later surface starts from."""
+"""The propensity of each arm, from X; and the inputs that every later surface starts from."""
 
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from pipcfr_cli.engine import Job
-from pipcfr_cli.engine.stages import stage
+from pipcfr_cli.engine import Job, stage
 from pipcfr_cli.nuisance.pilot import DEGREE, Pilot, assignments, design_effect, fit_pilot
+from pipcfr_cli.regression import Chunk, ChunkStream, Inputs, Surface
 from pipcfr_cli.regression.factors import Factors, find_factors
-from pipcfr_cli.regression.inputs import Chunk, ChunkStream, Inputs
 from pipcfr_cli.regression.sparse.learn import learn
-from pipcfr_cli.regression.sparse.surface import Surface
 from pipcfr_cli.regression.sparse.terms import Family
 from pipcfr_cli.regression.task import Hint
 
@@ -26,7 +24,7 @@ class Propensity:
 
     @property
     def shares(self) -> Tensor:
-        """[arms] the average chances."""
+        """[arms] the average propensities."""
         levels = [surface.level for surface in self.surfaces]
         return self.surfaces[0].codes.new_tensor(levels if len(levels) > 1 else [1 - levels[0], *levels])
 
@@ -38,7 +36,7 @@ class Propensity:
         return propensities / propensities.sum(0).clamp_min(1e-30)
 
     def from_all_rows(self, inputs: Inputs) -> Tensor:
-        """[arms, rows] from X and its factors. These are the chances that surfaces take as an input: held-out ones
+        """[arms, rows] from X and its factors. Surfaces take these as an input: held-out propensities
         would bring their noise into the outcome's model, and noise that the two models share is bias in the scores."""
         inputs = Inputs(inputs.blocks[:PILOT])
         odds = torch.cat([inputs.zeros(1 + DEGREE), self.pilot.odds(inputs)])  # all that they use of the pilot
@@ -62,7 +60,7 @@ def unanswered(support: Tensor) -> Tensor:
 
 
 def fit_propensity(job: Job) -> tuple[Propensity, ChunkStream]:
-    """The model, and a stream of its blocks up to the chances."""
+    """The model, and a stream of its blocks up to the propensities."""
     job.announce("Learning who is treated")
     store, factors, arms = job.store, find_factors(job), job.store.shape.arms
     stream = ChunkStream.over(store).plus(lambda chunk: factors(chunk.inputs.blocks[X]))

@@ -1,6 +1,6 @@
-"""Cross-fitted models of the treatment and the outcome, and the doubly robust scores that judge every method.
+"""Cross-fitted models of the treatment and the outcome, and doubly robust scores (Robins et al., 1994).
 
-They never see S, except to correct for rows whose outcome is missing.
+The models never see S, except to correct for rows whose outcome is missing.
 """
 
 from dataclasses import dataclass, replace
@@ -14,9 +14,8 @@ from pipcfr_cli.nuisance.gaps import Gaps, find_gaps
 from pipcfr_cli.nuisance.missing import CompletedOutcome, complete
 from pipcfr_cli.nuisance.propensity import Propensity
 from pipcfr_cli.nuisance.weights import Weights, fit_weights
-from pipcfr_cli.regression.inputs import Chunk, pick
-from pipcfr_cli.regression.sparse.surface import Surface
-from pipcfr_cli.regression.task import Target
+from pipcfr_cli.regression import Chunk, Surface, Target
+from pipcfr_cli.regression.inputs import pick
 from pipcfr_cli.stats.scores import doubly_robust
 
 REVISION = 1  # raise it when a stage of the nuisance models or of the default changes: checkpoints then redo them all
@@ -57,13 +56,17 @@ class Nuisance:
 
     def outcomes(self, chunk: Chunk) -> Tensor:
         """[arms, rows], held out."""
-        return self.held_in_range(self.plain.means(chunk.held_out))
+        return held_out_outcomes(self.plain, self.extremes, chunk)
 
     def scores(self, chunk: Chunk) -> Scores:
         outcomes = self.outcomes(chunk)
         propensities, weights = self.weights(chunk)
         error = self.y.values(chunk, for_averages=True) - pick(outcomes, chunk.rows.arm)
         return Scores(outcomes.T, propensities.T, doubly_robust(outcomes, weights, error).T)
+
+
+def held_out_outcomes(plain: Surface, extremes: Tensor, chunk: Chunk) -> Tensor:
+    return plain.means(chunk.held_out).clamp(*extremes)
 
 
 def outcome_target(job: Job, y: CompletedOutcome) -> Target:
@@ -83,4 +86,5 @@ def fit_nuisance(job: Job) -> Nuisance:
     features, plain = features.learn("the outcome from X", outcome_target(job, y), bool(y.corrections), binary)
     plain, sample = restored(job, plain), features.stream.common(with_s=False)
     extremes, weights = torch.stack(sample.rows.y.aminmax()), fit_weights(features, sample)
-    return Nuisance(features, y, plain, extremes, weights, find_gaps(weights, y, plain, sample, extremes))
+    gaps = find_gaps(weights, y, plain, sample, held_out_outcomes(plain, extremes, sample))
+    return Nuisance(features, y, plain, extremes, weights, gaps)

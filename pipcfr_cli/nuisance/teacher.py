@@ -1,4 +1,4 @@
-"""The teacher: Y from X, T and S. Its terms that use S are the paper's φ, and their sum is a row's luck."""
+"""The teacher: Y from X, T and S. Its terms that use S are the paper's φ, and their sum is a control variate."""
 
 from dataclasses import dataclass, replace
 
@@ -7,15 +7,14 @@ from torch import Tensor
 
 from pipcfr_cli.engine import stage
 from pipcfr_cli.nuisance.features import Features
+from pipcfr_cli.regression import Chunk, Inputs, Surface, Target, Task
 from pipcfr_cli.regression.comparison import compare
 from pipcfr_cli.regression.factors import principal_axes
-from pipcfr_cli.regression.inputs import Chunk, Inputs, pick
+from pipcfr_cli.regression.inputs import pick
 from pipcfr_cli.regression.networks import FoldNetworks, learn_networks, worth_a_network
 from pipcfr_cli.regression.sparse.learn import learn
-from pipcfr_cli.regression.sparse.surface import Surface
-from pipcfr_cli.regression.task import Target, Task
 
-COMPONENTS = 48
+COMPONENTS = 48  # a wider S is summarised by this many principal components
 
 
 def observed_outcome(chunk: Chunk) -> tuple[Tensor, Tensor]:
@@ -24,7 +23,7 @@ def observed_outcome(chunk: Chunk) -> tuple[Tensor, Tensor]:
 
 @dataclass(frozen=True)
 class PostFeatures:
-    """A ground with S added: its columns and, where they are many, their leading principal components first."""
+    """Features with S added: its columns and, where they are many, their principal components first."""
 
     features: Features
     axes: Tensor  # [components, s]
@@ -58,7 +57,7 @@ class PostFeatures:
         return torch.cat([self.axes @ s, s])
 
     def inputs(self, chunk: Chunk) -> Inputs:
-        """Held-out inputs, from a batch of this ground or of one built on it."""
+        """Held-out inputs, from a chunk of these features or of any built on them."""
         blocks = chunk.inputs.blocks[: len(self.features.stream.steps) + 1]
         return Inputs((*blocks, self.block(chunk)), chunk.rows.fold)
 
@@ -66,7 +65,7 @@ class PostFeatures:
         task = self.features.task(target, needs_s=True, logistic=logistic)
         stream = task.stream.plus(self.block)
         late = range(task.stream.width, stream.width)
-        groups = task.groups | {"later": self.summary}
+        groups = task.groups | {"post": self.summary}
         return replace(task, stream=stream, columns=[*task.columns, *late], groups=groups, late=late)
 
 
@@ -76,19 +75,19 @@ class Teacher:
     surface: Surface
     phi: Surface  # the terms that use S
     networks: FoldNetworks | None  # what a network on S adds, if anything
-    joint_weight: float
+    network_weight: float
 
     def predict(self, chunk: Chunk) -> Tensor:
         """Y in each row's own arm, held out."""
         inputs = self.post.inputs(chunk)
-        return pick(self.surface.means(inputs), chunk.rows.arm) + self._jointly(inputs)
+        return pick(self.surface.means(inputs), chunk.rows.arm) + self._from_networks(inputs)
 
     def control_variate(self, chunk: Chunk) -> Tensor:
         inputs = self.post.inputs(chunk)
-        return self.phi.means(replace(inputs, fold=None))[0] + self._jointly(inputs)
+        return self.phi.means(replace(inputs, fold=None))[0] + self._from_networks(inputs)
 
-    def _jointly(self, inputs: Inputs) -> Tensor | float:
-        return self.joint_weight * self.networks(inputs)[0] if self.networks else 0.0
+    def _from_networks(self, inputs: Inputs) -> Tensor | float:
+        return self.network_weight * self.networks(inputs)[0] if self.networks else 0.0
 
 
 def learn_teacher(post: PostFeatures, name: str, target: Target = observed_outcome) -> Teacher:
@@ -106,8 +105,8 @@ def learn_teacher(post: PostFeatures, name: str, target: Target = observed_outco
     networks, _ = learn_networks(job, name, replace(task, target=error, by_arm=False), post.summary)
 
     def contrast(chunk: Chunk) -> tuple[Tensor, Tensor, Tensor]:
-        left, weight = error(chunk)
-        return left, networks(chunk.held_out)[0], weight * task.precision(chunk)
+        residual, weight = error(chunk)
+        return residual, networks(chunk.held_out)[0], weight * task.precision(chunk)
 
     found = compare(task.stream, contrast)
-    return replace(teacher, networks=networks, joint_weight=min(found.slope, 1.0)) if found.worthwhile else teacher
+    return replace(teacher, networks=networks, network_weight=min(found.slope, 1.0)) if found.worthwhile else teacher

@@ -1,4 +1,4 @@
-"""Bayesian model averaging for effects: an R-learner (Nie and Wager) in which each row counts by its precision."""
+"""Bayesian model averaging for effects: an R-learner (Nie and Wager, 2021) with precision weights."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ from torch import Tensor
 
 from pipcfr_cli.encoding.rows import CLUSTERS
 from pipcfr_cli.engine import Rows, Team
-from pipcfr_cli.regression.inputs import indicators, pick, sum_by
+from pipcfr_cli.regression.inputs import EPS, indicators, pick, sum_by
 from pipcfr_cli.regression.ridge import gram_by_fold, whitened, with_folds_left_out
 
-MODEL_SHARE = 1 / 3  # of a score's variance: the rows' own show too little where none of them happens to be loud
+MODEL_SHARE = 1 / 3  # of a score's variance: the rows' own show too little where none of them is an outlier
 UNLIKELY = 1e-3  # a model with less of the posterior is left out of the folds' averages
 
 
@@ -29,7 +29,7 @@ def contrast(
     rows: Rows, y: Tensor, weight: Tensor, means: Tensor, propensities: Tensor, log_variance: Tensor
 ) -> Contrasted:
     """The last three are [arms, rows]. Weights that differ by arm change each arm's part in a kind of row, so the
-    chances are weighted too; an error in the means then leaves no bias."""
+    propensities are weighted too; an error in the means then leaves no bias."""
     precision = (-log_variance).exp()
     shares = propensities.clamp(1e-4, 1) * precision
     shares /= shares.sum(0)
@@ -42,7 +42,7 @@ class Evidence:
     """The sums that a regression of the response on a design is fitted from.
 
     The noise is set by the variance of the level's score, by cluster. With `sandwich`, every term's own score counts,
-    so that a few loud rows cannot make the case for one.
+    so that a few outliers cannot make the case for one.
     """
 
     def __init__(self, sandwich: bool = False) -> None:
@@ -59,13 +59,13 @@ class Evidence:
     def grams(self, team: Team | None = None) -> Tensor:
         """[1 + FOLDS, p + 1, p + 1], for a noise of 1."""
         gram, scores = ((team.sum(part) if team else part).cpu() for part in self._sums)
-        noise = (scores[:, 0].square().sum() / gram[:, 0, 0].sum().clamp_min(1e-12)).clamp_min(1e-12)
+        noise = (scores[:, 0].square().sum() / gram[:, 0, 0].sum().clamp_min(EPS)).clamp_min(EPS)
         grams = with_folds_left_out(gram) / noise
         if scores.shape[1] > 1:
             precision = grams[:, :-1, :-1]
-            variance = scores.T @ scores / noise**2 * (grams[:, :1, :1] / grams[0, 0, 0].clamp_min(1e-12))
+            variance = scores.T @ scores / noise**2 * (grams[:, :1, :1] / grams[0, 0, 0].clamp_min(EPS))
             variance = (1 - MODEL_SHARE) * variance + MODEL_SHARE * precision
-            unit = precision[0].diagonal().clamp_min(1e-12).rsqrt()
+            unit = precision[0].diagonal().clamp_min(EPS).rsqrt()
             inverse = torch.linalg.pinv(variance * unit.outer(unit), rtol=1e-8, hermitian=True) * unit.outer(unit)
             grams[:, :-1] = precision @ inverse @ grams[:, :-1]
         return grams
@@ -73,7 +73,7 @@ class Evidence:
 
 def level_of(grams: Tensor) -> tuple[float, float]:
     """The effect if it were the same for all, and its standard error."""
-    precision = max(float(grams[0, 0, 0]), 1e-12)
+    precision = max(float(grams[0, 0, 0]), EPS)
     return float(grams[0, 0, -1]) / precision, precision**-0.5
 
 
@@ -99,9 +99,9 @@ def average(grams: Tensor, priors: Sequence[Prior]) -> ModelAverage:
     def solve(gram: Tensor, models: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The models' weights, their coefficients and the factors of their precisions."""
         precision, score, root, start = gram[:-1, :-1], gram[:-1, -1], spread[models], mean[models]
-        factor, pull = torch.linalg.cholesky(whitened(precision, root)), root * (score - start @ precision)
-        step = torch.cholesky_solve(pull[..., None], factor)[..., 0]
-        fit = (start * (score - start @ precision / 2)).sum(1) + (step * pull).sum(1) / 2
+        factor, gradient = torch.linalg.cholesky(whitened(precision, root)), root * (score - start @ precision)
+        step = torch.cholesky_solve(gradient[..., None], factor)[..., 0]
+        fit = (start * (score - start @ precision / 2)).sum(1) + (step * gradient).sum(1) / 2
         log_evidence = fit - factor.diagonal(dim1=1, dim2=2).log().sum(1)
         return (log_prior[models] + log_evidence).softmax(0), start + root * step, factor
 

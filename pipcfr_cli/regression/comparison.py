@@ -8,20 +8,20 @@ from torch import Tensor
 
 from pipcfr_cli.regression.inputs import Chunk, ChunkStream
 
+LEAST_SLOPE, LEAST_PROOF = 0.25, 4.0  # a whole change needs two standard errors
+
 
 @dataclass(frozen=True)
 class Stacking:
+    """A regression of held-out errors on the change (Breiman, 1996), with a sandwich variance."""
+
     slope: float  # the best share of the change to make
     precision: float  # of the slope
 
     @property
-    def chi_square(self) -> float:
-        return self.slope**2 * self.precision
-
-    @property
     def worthwhile(self) -> bool:
         """The larger the share, the less proof it needs."""
-        return self.slope > 0.25 and self.slope * self.chi_square > 4
+        return self.slope > LEAST_SLOPE and self.slope**3 * self.precision > LEAST_PROOF
 
     @property
     def log_odds(self) -> float:
@@ -33,7 +33,7 @@ def compare(stream: ChunkStream, contrast: Callable[[Chunk], tuple[Tensor, Tenso
     """`contrast` gives each row's error, the change, and its weight."""
     sums = torch.zeros(3, dtype=torch.float64, device=stream.store.team.device)
     for error, change, weight in map(contrast, stream.sample):
-        pull = weight * error * change
-        sums += torch.stack([pull, weight * change.square(), pull.square()]).sum(1)
-    pull, size, variance = stream.store.team.sum(sums).tolist()
-    return Stacking(pull / size, size**2 / variance) if size > 0 and variance > 0 else Stacking(0.0, 0.0)
+        score = weight * error * change
+        sums += torch.stack([score, weight * change.square(), score.square()]).sum(1)
+    score, size, variance = stream.store.team.sum(sums).tolist()
+    return Stacking(score / size, size**2 / variance) if size > 0 and variance > 0 else Stacking(0.0, 0.0)

@@ -12,8 +12,8 @@ from pipcfr_cli.regression.logs import Logs, find_logs, spread
 from pipcfr_cli.regression.smoother import LEAST_SPREAD
 from pipcfr_cli.regression.task import Target, Task
 
-MOST_FACTORS = 48
-EXACT_WIDTH = 400  # wider matrices are taken apart by power iteration
+MOST_FACTORS = 48  # bounds the cost
+EXACT_WIDTH, SPARE_AXES = 400, 16  # wider matrices get randomised power iteration (Halko et al., 2011)
 FEW_COLUMNS = 48  # up to here networks see every column
 FEW_CLUSTERS = 50  # with fewer, a shape of a cluster's own column could learn its arm and outcome by heart
 OWN_SHARE = 0.85  # a column with less of its variance to itself reaches networks through the factors alone
@@ -22,8 +22,8 @@ OWN_SHARE = 0.85  # a column with less of its variance to itself reaches network
 def principal_axes(centred: Tensor, most: int) -> tuple[Tensor, Tensor]:
     """The leading variances and axes [axes, columns] of `centred` [columns, rows]."""
     axes = None
-    if len(centred) > max(EXACT_WIDTH, most + 16):
-        axes = torch.randn(most + 16, len(centred), generator=torch.Generator().manual_seed(0)).to(centred)
+    if len(centred) > max(EXACT_WIDTH, most + SPARE_AXES):
+        axes = torch.randn(most + SPARE_AXES, len(centred), generator=torch.Generator().manual_seed(0)).to(centred)
         for _ in range(3):
             axes = torch.linalg.qr(centred @ (axes @ centred).T).Q.T
         centred = axes @ centred
@@ -76,7 +76,7 @@ class Factors:
 
 
 def find_factors(job: Job) -> Factors:
-    """Factors are axes with far more variance than chance would give unrelated columns."""
+    """Factors are axes with a variance well past the Marchenko-Pastur edge of unrelated columns."""
 
     def compute() -> Factors:
         rows = job.store.sample(common_rows(job.store, with_s=False), with_s=False)
@@ -96,7 +96,9 @@ def find_factors(job: Job) -> Factors:
         variances, axes = principal_axes(x.sub_(mean).div_(scale[:, None]), MOST_FACTORS)
         real = variances > max(2, 1.3 * (1 + (int(usable.sum()) / x.shape[1]) ** 0.5) ** 2)
         variances, axes = variances[real], axes[real]
-        blends = axes / scale / variances[:, None].sqrt()
-        return Factors(blends, blends @ mean, 1 - variances @ axes.square(), logs, usable, coarse.nonzero().flatten())
+        loadings = axes / scale / variances[:, None].sqrt()
+        return Factors(
+            loadings, loadings @ mean, 1 - variances @ axes.square(), logs, usable, coarse.nonzero().flatten()
+        )
 
     return stage(job, "factors", Factors, compute)

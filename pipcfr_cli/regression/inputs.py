@@ -12,13 +12,12 @@ from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding.rows import joined
 from pipcfr_cli.engine import Rows, Store
 
+EPS = 1e-12  # keeps a divisor above 0
 CHUNK_ROWS = {"cpu": 4096, "cuda": 32768}
 SAMPLE_ROWS = 50_000  # at least this many rows are searched; on longer tables a quarter, while it fits
-SAMPLE_CELLS = 48_000_000
-SAMPLE_ROW_COST = 128  # cells that a row takes beside its X and S
+SAMPLE_CELLS, SAMPLE_ROW_COST = 48_000_000, 128  # about 200 MB; the cells of a row beside its X and S
 COMMON_ROWS, COMMON_CELLS = 40_000, 20_000_000  # of the sample that closed-form fits are made on
-HEAD_ROWS = 8192  # from which the shapes of columns are read
-AVERAGED_ROWS = 2048
+HEAD_ROWS, AVERAGED_ROWS = 8192, 2048  # enough for a column's quantiles, and for a surface's mean
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def as_chunk(rows: Rows) -> Chunk:
 
 @dataclass(frozen=True)
 class ChunkStream:
-    """Batches of a store, with further inputs made on the way."""
+    """Chunks of a store, with further inputs made on the way."""
 
     store: Store
     sample: list[Chunk]  # this process's part of a random sample
@@ -150,6 +149,10 @@ def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
     if values.is_cuda:
         return (torch.arange(size, device=index.device)[:, None] == index).to(values.dtype) @ values
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
+
+
+def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
+    return values @ weight / weight.sum().clamp_min(EPS)
 
 
 def indicators(arm: Tensor, arms: int) -> Tensor:

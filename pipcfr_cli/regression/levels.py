@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from pipcfr_cli.engine import Team
-from pipcfr_cli.regression.inputs import sum_by
+from pipcfr_cli.regression.inputs import EPS, indicators, sum_by
 
-EVIDENT = 3.0  # standard errors by which rows of one group must be more alike than chance makes them
-CELLS_A_GROUP = 256  # groups are found in a table by their hashes; this keeps them from sharing a cell
-MOST_CELLS = 1 << 24
-SMALL_GROUP, FEW_GROUPS = 15, 200
+EVIDENT = 3.0  # standard errors by which rows of one group must be more alike than at random
+CELLS_A_GROUP, MOST_CELLS = 256, 1 << 24  # of a hash table, so that groups seldom share a cell
+SMALL_GROUP, FEW_GROUPS = 15, 200  # rows of a group, and groups that inputs could tell apart; see `leverage`
 SWEEPS = 6  # of backfitting, where several groupings matter
 
 
@@ -37,7 +36,7 @@ class RandomEffect:
 
     def leverage(self, rows: Residuals) -> Tensor:
         """Of each row on its own level; 0 where a model could tell the groups apart by other inputs, since it would
-        then read the row's own residual off a level that left it out."""
+        then read the row's own residual off a level that omits it."""
         weight = self.weights[self.cells(rows.groups)]
         hidden = (weight < SMALL_GROUP) & (len(self.weights) > CELLS_A_GROUP * FEW_GROUPS)
         return hidden * rows.weight / (weight - rows.weight + self.pooling).clamp_min(1e-6)
@@ -69,36 +68,36 @@ class Intraclass(NamedTuple):
     share: float  # of the variance, that lies between groups
 
 
+def group_sums(groups: Tensor, values: Tensor) -> Tensor:
+    """[groups, ...] of `values` [rows, ...], in float64."""
+    labels, index = groups.unique(return_inverse=True)
+    return sum_by(index, values.double(), len(labels))
+
+
 def intraclass_correlation(groups: Tensor, values: Tensor, weight: Tensor) -> Intraclass:
     """From the products of the residuals of every two rows in one group."""
-    _, index = groups.unique(return_inverse=True)
     weight = weight.double()[:, None]
-    pulls = weight * (values - (weight * values).sum(0) / weight.sum().clamp_min(1e-12))
+    scores = weight * (values - (weight * values).sum(0) / weight.sum().clamp_min(EPS))
 
     def pairs(each: Tensor) -> float:
-        sums = each.new_zeros(int(index.max()) + 1, each.shape[1]).index_add_(0, index, each)
-        return float(sums.square().sum() - each.square().sum())
+        return float(group_sums(groups, each).square().sum() - each.square().sum())
 
-    variance = float((pulls.square() / weight.clamp_min(1e-12)).sum() / weight.sum().clamp_min(1e-12))
-    evidence = pairs(pulls) / max(2 * pairs(pulls.square()), 1e-12) ** 0.5
-    return Intraclass(int(index.max()) + 1, evidence, pairs(pulls) / max(pairs(weight) * variance, 1e-12))
+    variance = float((scores.square() / weight.clamp_min(EPS)).sum() / weight.sum().clamp_min(EPS))
+    evidence = pairs(scores) / max(2 * pairs(scores.square()), EPS) ** 0.5
+    return Intraclass(len(groups.unique()), evidence, pairs(scores) / max(pairs(weight) * variance, EPS))
 
 
-def foretelling(groups: Tensor, first: Tensor, second: Tensor) -> float:
+def cross_correlation_test(groups: Tensor, first: Tensor, second: Tensor) -> float:
     """By how many standard errors one row's `first` goes with the `second` of the other rows of its group."""
-    index = groups.unique(return_inverse=True)[1]
-    both = torch.stack([first, second, first * second], 1).double()
-    sums = sum_by(index, both, len(index))
+    sums = group_sums(groups, torch.stack([first, second, first * second], 1))
     products = sums[:, 0] * sums[:, 1] - sums[:, 2]
-    return float(products.sum().abs() / products.norm().clamp_min(1e-12))
+    return float(products.sum().abs() / products.norm().clamp_min(EPS))
 
 
 def effect_variance(groups: Tensor, arm: Tensor, residual: Tensor, arms: int) -> Tensor:
     """[arms - 1] how much the groups' own effects vary, beyond what their noise gives; 0 unless that is evident."""
-    index = groups.unique(return_inverse=True)[1]
-    powers = torch.stack([torch.ones_like(residual), residual, residual.square()], 1).double()
-    cells = sum_by(index * arms + arm, powers, (int(index.max()) + 1) * arms)
-    count, total, squares = cells.view(-1, arms, 3).unbind(2)
+    powers = torch.stack([torch.ones_like(residual), residual, residual.square()], 1)
+    count, total, squares = group_sums(groups, indicators(arm, arms).T[..., None] * powers[:, None]).unbind(2)
     mean, inverse = total / count.clamp_min(1), 1 / count.clamp_min(1)
     noise = (squares - total * mean) * inverse / (count - 1).clamp_min(1)
     weight = ((count[:, 1:] > 1) & (count[:, :1] > 1)) / (inverse[:, 1:] + inverse[:, :1])
@@ -116,7 +115,7 @@ def fit_levels(
     """Levels for those of the `groupings` that matter in the sample, pooled as in a mixed model.
 
     Levels of the treatment come with the sample's residuals of the `outcome`. They also matter where the other rows'
-    outcomes foretell a row's treatment, and they are pooled ever less as the evidence grows, towards fixed effects.
+    outcomes predict a row's treatment, and they are pooled ever less as the evidence grows, towards fixed effects.
     """
     parts: list[RandomEffect] = []
     targets = sample.values.shape[1]
@@ -124,20 +123,20 @@ def fit_levels(
     def fitted(grouping: int, cells: int, pooling: float, others: list[RandomEffect]) -> RandomEffect:
         sums = torch.zeros(cells, targets + 1)
         for groups, values, weight in everything():
-            left = values - RandomEffects(tuple(others))(groups, targets)
-            both = torch.cat([left, torch.ones(len(left), 1)], 1) * weight[:, None]
+            residual = values - RandomEffects(tuple(others))(groups, targets)
+            both = torch.cat([residual, torch.ones(len(residual), 1)], 1) * weight[:, None]
             sums.index_add_(0, groups[:, grouping].long() % cells, both)
         sums = team.sum(sums.to(team.device)).cpu()
         return RandomEffect(grouping, sums[:, :-1], sums[:, -1], pooling)
 
     while groupings:
-        left = sample.values - RandomEffects(tuple(parts))(sample.groups, targets)
-        found = {
-            grouping: intraclass_correlation(sample.groups[:, grouping], left, sample.weight) for grouping in groupings
-        }
+        residual = sample.values - RandomEffects(tuple(parts))(sample.groups, targets)
+        found = {k: intraclass_correlation(sample.groups[:, k], residual, sample.weight) for k in groupings}
         if outcome is not None:
             for grouping, alike in found.items():
-                tied = foretelling(sample.groups[:, grouping], left.sum(1) * sample.weight, outcome * sample.weight)
+                tied = cross_correlation_test(
+                    sample.groups[:, grouping], residual.sum(1) * sample.weight, outcome * sample.weight
+                )
                 if tied > max(alike.evidence, EVIDENT):
                     found[grouping] = alike._replace(evidence=tied, share=0.5)
         best = max(found, key=lambda grouping: found[grouping].evidence)

@@ -8,7 +8,7 @@ from torch import Tensor
 SKEWED = 0.93  # a column's correlation with its normal scores, below which a logarithm is tried
 LEAST_GAIN = 0.02  # in that correlation
 UNITS = (1.0, 0.3, 0.1, 0.03, 0.01)  # in standard deviations: where the logarithm may take over from the line
-ROWS = 4096
+ROWS = 4096  # enough to judge skew
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,7 @@ def find_logs(sample: Tensor, among: Tensor | None = None) -> Logs:
         return signed_log((ordered - origins.gather(1, choice)) / units.gather(1, choice))
 
     tried = (torch.full_like(columns, choice)[:, None] for choice in range(units.shape[1]))
-    likeness, best = torch.stack([(standardised(logs(choice)) * scores).mean(1) for choice in tried]).max(0)
-    best, better = best[:, None], likeness > plain[columns] + LEAST_GAIN
-    parts = (
-        among[columns],
-        origins.gather(1, best),
-        units.gather(1, best),
-        logs(best).mean(1, True),
-        spread(logs(best)),
-    )
-    return Logs(*(part[better] for part in parts))
+    correlation, best = torch.stack([(standardised(logs(choice)) * scores).mean(1) for choice in tried]).max(0)
+    best, better = best[:, None], correlation > plain[columns] + LEAST_GAIN
+    parts = among[columns], origins.gather(1, best), units.gather(1, best), logs(best).mean(1, True)
+    return Logs(*(part[better] for part in (*parts, spread(logs(best)))))

@@ -16,8 +16,7 @@ from pipcfr_cli.regression.sparse.likelihood import Likelihood
 from pipcfr_cli.regression.sparse.surface import logit
 from pipcfr_cli.regression.task import Task
 
-WIDTHS = (32, 16)
-FEWEST_ROWS = 1000
+WIDTHS, FEWEST_ROWS = (32, 16), 1000  # small: they only supply an input, and need rows to beat a surface
 ROW_VISITS = 3_000_000  # long tables need fewer epochs
 LAST_RATE = 0.05  # of the first learning rate
 ENOUGH_ROWS = 200_000  # past this, networks train on a third of the rows

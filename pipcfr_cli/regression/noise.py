@@ -11,8 +11,8 @@ from pipcfr_cli.regression.ridge import Ridge, fit_ridge
 
 POWER = 1.5  # squares would let one huge row set the model, and sizes would overrate rows that are mostly zero
 LONGEST_STEP = 12.0  # that one row may ask for, in the logarithm
-QUIETEST, LOUDEST = -4.0, 9.0  # the log of a row's variance over a typical row's
-STEPS = 3
+LOWEST, HIGHEST = -4.0, 9.0  # the log of a row's variance over a typical row's
+STEPS, OFFSET = 3, 0.05  # Newton's steps; added before the first logarithm, so that a 0 stays finite
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Noise:
 
     def __call__(self, regressors: Tensor, fold: Tensor | None = None) -> Tensor:
         """[rows] the log of each row's variance over a typical row's."""
-        return ((self.ridge(regressors, fold)[0] - self.typical) * (2 / POWER)).clamp(QUIETEST, LOUDEST)
+        return ((self.ridge(regressors, fold)[0] - self.typical) * (2 / POWER)).clamp(LOWEST, HIGHEST)
 
 
 def fit_noise(
@@ -37,7 +37,7 @@ def fit_noise(
         return total / mass if mass else 0.0
 
     size = size / (mean(size) or 1.0)
-    wanted = (size + 0.05).log() + 0.5
+    wanted = (size + OFFSET).log() + 0.5
     for _ in range(STEPS - 1):
         fitted = fit_ridge(groups, wanted[None], weight, None, team=team)(regressors)[0].clamp(-15, 15)
         wanted = fitted + (size / fitted.exp() - 1).clamp_max(LONGEST_STEP)

@@ -1,4 +1,4 @@
-"""Ridge regression on a sample, with a prior variance for each group of features learned from the evidence."""
+"""Ridge regression on a sample, with a prior variance for each group of regressors learned from the evidence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,18 +8,18 @@ from torch import Tensor
 
 from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.engine import Team
-from pipcfr_cli.regression.inputs import pick
+from pipcfr_cli.regression.inputs import EPS, pick
 
 UPDATES = 5  # of the prior variances
-PROOF = 1.0  # a group must fit this many more parameters' worth than chance would
+PROOF = 1.0  # a group must fit this many more parameters' worth than noise would
 FLAT = 1e4  # the prior variance, over the noise, of a feature that is not shrunk
 
 
 @dataclass(frozen=True)
 class Ridge:
-    coefficients: Tensor  # [fits, targets, features]: from all rows, then leaving out each fold
+    coefficients: Tensor  # [fits, targets, regressors]: from all rows, then leaving out each fold
     intercepts: Tensor  # [fits, targets, 1]
-    variances: Tensor  # [features] of their prior, over the noise
+    variances: Tensor  # [regressors] of their prior, over the noise
 
     def __call__(self, regressors: Tensor, fold: Tensor | None = None) -> Tensor:
         """[targets, rows]; with `fold`, from the fits that left each row's fold out."""
@@ -28,7 +28,7 @@ class Ridge:
         return pick(self.coefficients[1:] @ regressors + self.intercepts[1:], fold)
 
     def only(self, regressors: slice | Tensor) -> "Ridge":
-        """The fit where the other features are 0."""
+        """The fit where the other regressors are 0."""
         return Ridge(self.coefficients[..., regressors], self.intercepts, self.variances[regressors])
 
 
@@ -53,7 +53,7 @@ def fit_ridge(
     team: Team | None = None,
     variances: Tensor | None = None,
 ) -> Ridge:
-    """`groups` are blocks of [features, rows], and the first is not shrunk. Without `fold` there is just one fit.
+    """`groups` are blocks of [regressors, rows], and the first is not shrunk. Without `fold` there is just one fit.
 
     The folds share their means: a fold's own would run against its rows, and a later model could learn from that.
     `design_effect` rows count as one. With a `team`, each process brings rows of its own. `variances` fix the prior.
@@ -80,10 +80,10 @@ def whitened(gram: Tensor, root: Tensor) -> Tensor:
 
 
 def prior_variances(gram: Tensor, sizes: list[int], rows: float) -> Tensor:
-    """[features] over the noise, by MacKay's updates. The targets, which come last in `gram`, share them."""
+    """[regressors] over the noise, by MacKay's (1992) updates. The targets, which come last in `gram`, share them."""
     width = sum(sizes)
     member = torch.block_diag(*(torch.ones(size, 1) for size in sizes)).double()
-    cross, totals = gram[:width, width:], gram.diagonal()[width:].clamp_min(1e-12)
+    cross, totals = gram[:width, width:], gram.diagonal()[width:].clamp_min(EPS)
     variances = 0.3 * rows / (gram.diagonal()[:width] @ member).clamp_min(1e-3 * rows)
     for _ in range(UPDATES):
         variances[0] = FLAT / rows**0.5
@@ -92,6 +92,6 @@ def prior_variances(gram: Tensor, sizes: list[int], rows: float) -> Tensor:
         mean = root[:, None] * (inverse @ (root[:, None] * cross))
         noise = torch.maximum(totals - (mean * cross).sum(0), 1e-4 * totals) / rows
         fitted = (1 - inverse.diagonal()) @ member
-        variances = ((mean.square() / noise).mean(1) @ member / (fitted + PROOF)).clamp(1e-12, FLAT)
+        variances = ((mean.square() / noise).mean(1) @ member / (fitted + PROOF)).clamp(EPS, FLAT)
     variances[0] = FLAT / rows**0.5
     return member @ variances

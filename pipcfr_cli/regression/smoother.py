@@ -1,4 +1,4 @@
-"""A smoother: ridge regression on the line of every column, and on waves along the columns and pairs that bend.
+"""A smoother: ridge regression on the line of every column, and on Fourier features ("waves") of nonlinear ones.
 
 It picks no terms, so it holds the faint, spread-out and local patterns that a surface leaves.
 """
@@ -11,19 +11,17 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pipcfr_cli.regression.inputs import Chunk, Inputs, pick
+from pipcfr_cli.regression.inputs import EPS, Chunk, Inputs, pick
 from pipcfr_cli.regression.logs import ranks, spread
 from pipcfr_cli.regression.ridge import Ridge, fit_ridge
 
 LEAST_SPREAD = 0.3  # rare flags are not blown up
-HARMONICS = 8  # of each column's ranks, by which bends are screened
-SCREENED_ROWS = 10_000
-BENDS = 4.5  # standard errors; the best of a thousand pairs seldom does better by chance
-MOST_CURVES = 8
+HARMONICS = 8  # of each column's ranks, by which nonlinearity is screened
+SCREENED_ROWS, MOST_CURVES = 10_000, 8  # bound the cost
+NONLINEAR = 4.5  # standard errors; the best of a thousand pairs seldom does better by chance
 FREQUENCIES = (2.0, 5.0)  # in radians a standard deviation; each is a group with a prior of its own
-CURVE_WAVES, JOINT_WAVES = 6, 80
-PAIR_WAVES = (160, 96)  # for the pair that bends most, and the next
-ROWS_A_WAVE = 20
+CURVE_WAVES, GLOBAL_WAVES, PAIR_WAVES = 6, 80, (160, 96)  # for a column, for all at once, for the top two pairs
+ROWS_A_WAVE = 20  # small tables get fewer waves
 NEGLIGIBLE = 1e-3  # of the fit's variance
 
 
@@ -47,7 +45,7 @@ class Lines:
 
 @dataclass(frozen=True)
 class Waves:
-    """Random Fourier features (Rahimi and Recht). A ridge regression on them is close to a Gaussian process."""
+    """Random Fourier features (Rahimi and Recht, 2007). A ridge regression on them is close to a Gaussian process."""
 
     frequencies: Tensor  # [waves, inputs]
     phases: Tensor  # [waves, 1]
@@ -101,12 +99,12 @@ class Smoother:
 def fit_smoother(
     sample: Chunk, lines: Lines, leading: Lines, free: Tensor, targets: Tensor, weight: Tensor, design_effect: float = 1
 ) -> tuple[Smoother, Tensor]:
-    """The smoother where the `free` features, which are not shrunk, are 0; and its held-out residuals."""
+    """The smoother where the `free` regressors, which are not shrunk, are 0; and its held-out residuals."""
     straight, inputs, fold = lines(sample.inputs), leading(sample.inputs), sample.rows.fold
     head = slice(SCREENED_ROWS)
     first = fit_ridge([free[:, head], straight[:, head]], targets[:, head], weight[head], None, design_effect)
     residual = (targets[:, head] - first(torch.cat([free[:, head], straight[:, head]]))) * weight[head]
-    scales = bending(inputs[:, head], residual, design_effect)
+    scales = wave_scales(inputs[:, head], residual, design_effect)
     sizes = [min(len(group), int((weight > 0).sum()) // ROWS_A_WAVE) for group in scales]
     waves = Waves.drawn(torch.cat([group[:size] for group, size in zip(scales, sizes, strict=True)]))
     groups = [free, straight, *waves(inputs).split(sizes)]
@@ -119,36 +117,36 @@ def fit_smoother(
     return Smoother(lines, leading, waves, ridge.only(torch.cat([used.new_ones(len(straight)), used]))), residual
 
 
-def bending(inputs: Tensor, residual: Tensor, design_effect: float) -> list[Tensor]:
-    """The scales of each group of waves: over all the inputs at once, then along those and the pairs that bend."""
+def wave_scales(inputs: Tensor, residual: Tensor, design_effect: float) -> list[Tensor]:
+    """The scales of each group of waves: over all the inputs at once, then along nonlinear ones and pairs."""
     width = len(inputs)
-    groups = [inputs.new_full((JOINT_WAVES * (width > 1), width), max(width, 1) ** -0.5)]
+    groups = [inputs.new_full((GLOBAL_WAVES * (width > 1), width), max(width, 1) ** -0.5)]
     if not width:
         return groups
-    curves, pairs = bend_scores(inputs, residual, design_effect)
+    curves, pairs = nonlinearity_scores(inputs, residual, design_effect)
     axes = torch.eye(width, device=inputs.device)
     top = curves.topk(min(MOST_CURVES, width))
-    directions = [axes[top.indices[top.values > BENDS]].repeat(CURVE_WAVES, 1)]
+    directions = [axes[top.indices[top.values > NONLINEAR]].repeat(CURVE_WAVES, 1)]
     top = pairs.triu(1).flatten().topk(min(len(PAIR_WAVES), width))
-    for cell, waves in zip(top.indices[top.values > BENDS].tolist(), PAIR_WAVES, strict=False):
+    for cell, waves in zip(top.indices[top.values > NONLINEAR].tolist(), PAIR_WAVES, strict=False):
         directions.append((axes[cell // width] + axes[cell % width]).expand(waves, width))
     return groups + [frequency * direction for direction in directions for frequency in FREQUENCIES]
 
 
-def bend_scores(inputs: Tensor, residual: Tensor, design_effect: float) -> tuple[Tensor, Tensor]:
-    """[inputs] and [inputs, inputs]: by how many standard errors the residuals' harmonics exceed chance."""
+def nonlinearity_scores(inputs: Tensor, residual: Tensor, design_effect: float) -> tuple[Tensor, Tensor]:
+    """[inputs] and [inputs, inputs]: by how many standard errors the residuals' harmonics exceed noise."""
     ordered, order = inputs.sort().values, torch.arange(1, HARMONICS + 1, device=inputs.device)
     # A column with few values has only that many harmonics.
     column, harmonic = (order <= (ordered.diff() > 0).sum(1, keepdim=True)).nonzero().T
     harmonics = (math.pi * order[harmonic, None] * ranks(inputs, ordered)[column]).cos_()
     harmonics -= harmonics.mean(1, keepdim=True)
     emphasis = (column == torch.arange(len(inputs), device=inputs.device)[:, None]) / order[harmonic] ** 0.5
-    pulled = harmonics * residual[residual.square().sum(1).argmax()]
+    scores = harmonics * residual[residual.square().sum(1).argmax()]
 
     def excess(score: Tensor, variance: Tensor) -> Tensor:
-        return score.square() / (design_effect * variance).clamp_min(1e-12) - 1
+        return score.square() / (design_effect * variance).clamp_min(EPS) - 1
 
-    chance = emphasis.square().sum(1).sqrt().clamp_min(1e-6)
-    curves = emphasis @ excess(pulled.sum(1), pulled.square().sum(1)) / chance
-    pairs = emphasis @ excess(pulled @ harmonics.T, pulled.square() @ harmonics.square().T) @ emphasis.T
-    return curves / 2**0.5, pairs / chance.outer(chance) / 2**0.5
+    error = emphasis.square().sum(1).sqrt().clamp_min(1e-6)
+    curves = emphasis @ excess(scores.sum(1), scores.square().sum(1)) / error
+    pairs = emphasis @ excess(scores @ harmonics.T, scores.square() @ harmonics.square().T) @ emphasis.T
+    return curves / 2**0.5, pairs / error.outer(error) / 2**0.5

@@ -44,13 +44,11 @@ class Task:
         return chunk.inputs.take(torch.tensor([] if self.noise is None else [self.noise]).long()).sum(0)
 
     def precision(self, chunk: Chunk) -> Tensor:
-        """Of each row by the first guess; about 1 on average."""
+        """Of each row, by the first guess; about 1 on average."""
         mean = 1.0 if self.noise is None else float((-self.stream.head[self.noise]).exp().mean())
         return (-self.log_variance(chunk)).exp() / mean
 
     def expecting_learned(self) -> "Task":
-        """The task, with even odds on each of its signals."""
-        likely = (hint._replace(family=hint.family._replace(candidates=2)) for hint in self.hints)
-        return replace(
-            self, hints=[new if old.is_learned else old for old, new in zip(self.hints, likely, strict=True)]
-        )
+        """The task, with even odds on each of its learned features."""
+        hints = [h._replace(family=h.family._replace(candidates=2)) if h.is_learned else h for h in self.hints]
+        return replace(self, hints=hints)

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pipcfr_cli.nuisance.features import Features
+from pipcfr_cli.nuisance import Features
+from pipcfr_cli.regression import EPS, Chunk, Inputs, Surface, Task
 from pipcfr_cli.regression.comparison import compare
-from pipcfr_cli.regression.inputs import Chunk, Inputs, pick
-from pipcfr_cli.regression.sparse.surface import Surface
-from pipcfr_cli.regression.task import Task
+from pipcfr_cli.regression.inputs import pick
 
-MISFIT = 0.01  # where two parts' effects cancel, this share of them is taken to stay behind as error
-SHAPE = 0.03  # of the effects' variance: what a posterior misses, since it takes its terms and signals as given
-NEGLIGIBLE = 0.05
+CANCELLED = 0.01  # where two parts' effects cancel, this share of them is taken to stay behind as error
+SELECTION = 0.03  # of the effects' variance: what a posterior misses, since it takes its terms and features as given
+NEGLIGIBLE = 0.05  # a rival with less weight is dropped, which makes scoring faster
 
 
 @dataclass(frozen=True)
@@ -52,15 +51,15 @@ class Blend:
         means, variance = self.with_variance(inputs)
         effects = means[1:] - means[:1]
         cancelled = (apart - effects.square().mean()).clamp_min(0)
-        unseen = (SHAPE * effects.var(1, correction=0).mean()).minimum(2 * variance.mean())
-        return (variance.mean() + MISFIT * cancelled + unseen).clamp_min(1e-12)
+        unseen = (SELECTION * effects.var(1, correction=0).mean()).minimum(2 * variance.mean())
+        return (variance.mean() + CANCELLED * cancelled + unseen).clamp_min(EPS)
 
 
 def weigh(features: Features, outcome: Task, old: Blend, new: Blend, head_start: float = 0) -> float:
     """The weight that the `new` estimate deserves.
 
     The odds start as the squared ratio of the two risks. The old estimate may have missed what the new one has found,
-    so its risk is at least their distance less the new one's. Held-out outcomes then have their say, at half weight,
+    so its risk is at least their distance less the new one's. Held-out outcomes then count, at half weight,
     since they had a part in choosing the terms.
     """
     sample = features.stream.head_inputs()

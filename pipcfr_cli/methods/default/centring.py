@@ -9,16 +9,15 @@ from torch import Tensor
 
 from pipcfr_cli.engine import Store
 from pipcfr_cli.methods.default.student import Student
-from pipcfr_cli.nuisance.scores import Nuisance
-from pipcfr_cli.regression.inputs import Chunk, ChunkStream
+from pipcfr_cli.nuisance import Nuisance
+from pipcfr_cli.regression import EPS, Chunk, ChunkStream
 
-LOUD = 4.0  # times the typical variance: quieter rows all count in full
+NOISY = 4.0  # times the typical variance: rows below it count in full
 STRATA = 10.0  # the effect may be off by its own size in each tenth of the rows, by their noise
 BLEND_SHARE = 0.5  # of the estimate, where the blend has proved itself: it also draws on what S shows of the average
 LONGEST_MOVE = 1.5  # standard errors, from the doubly robust average
 FIRST_CHUNKS = 4  # give the sizes of the effect and of the noise
-SHIFT_ROWS = 20_000
-SHIFT_STEPS = 6
+SHIFT_ROWS, SHIFT_STEPS = 20_000, 6  # a shift is repeated, since outcomes are held to their range
 
 
 class Compared(NamedTuple):
@@ -41,40 +40,41 @@ def centred(
     """
     rows, team = stream.store.rows, stream.store.team
 
-    def means(stream_chunks: Iterable[Chunk], quantities: Callable[[Compared], list[Tensor]]) -> Tensor:
+    def means(chunks: Iterable[Chunk], quantities: Callable[[Compared], list[Tensor]]) -> Tensor:
         sums = mass = torch.zeros((), device=team.device)
-        for chunk in stream_chunks:
+        for chunk in chunks:
             scores, weight = nuisance.scores(chunk), chunk.rows.weight
             variances = log_variances(chunk).exp() / nuisance.weights.divisors(chunk, scores.propensity.T)
             score = scores.robust.T[1:] - scores.robust.T[:1]
             compared = Compared(score, variances[1:] + variances[:1], *student.both_effects(chunk.held_out), weight)
             sums, mass = sums + (torch.stack(quantities(compared)) @ weight).double(), mass + weight.sum()
-        return (team.sum(sums) / team.sum(mass).clamp_min(1e-12)).float()
+        return (team.sum(sums) / team.sum(mass).clamp_min(EPS)).float()
 
     def sizes(each: Compared) -> list[Tensor]:
         score, variance = each.score, each.variance
         return [(score - each.effect).square() / variance, 1 / variance, score / variance, variance.log()]
 
-    noise, precision, pull, typical = means(stream.sample[:FIRST_CHUNKS], sizes)[..., None]
-    size = (pull / precision).square() + 4 * noise / precision / rows  # squared, and at least two standard errors
+    noise, precision, weighted_score, typical = means(stream.sample[:FIRST_CHUNKS], sizes)[..., None]
+    size = (
+        weighted_score / precision
+    ).square() + 4 * noise / precision / rows  # squared, and at least two standard errors
     # A yes-or-no outcome has no tail: its noisiest rows are those with the most events, and often the most effect.
-    loud = torch.inf if nuisance.features.job.outcome.kind == "binary" else LOUD * typical.exp()
+    threshold = torch.inf if nuisance.features.job.outcome.kind == "binary" else NOISY * typical.exp()
 
     def errors(each: Compared) -> list[Tensor]:
-        excess = (each.variance - loud).clamp_min(0)
-        say = size / (size + excess * noise * STRATA / rows).clamp_min(1e-20)
+        excess = (each.variance - threshold).clamp_min(0)
+        influence = size / (size + excess * noise * STRATA / rows).clamp_min(1e-20)
         error, apart = each.score - each.effect, each.score - each.score.mean(0)
         variances = (each.weight * part.square() / rows for part in (error, apart))
-        return [each.effect, each.blended, each.score, say, say * error, *variances]
+        return [each.effect, each.blended, each.score, influence, influence * error, *variances]
 
-    stream_chunks = replace(stream, with_s=nuisance.needs_s).everything()
-    effect, blended, robust, say, error, variance, variance_apart = means(stream_chunks, errors)
-    best = (effect + error / say.clamp_min(1e-20)).lerp(blended, BLEND_SHARE * student.effects.reliance)
+    chunks = replace(stream, with_s=nuisance.needs_s).everything()
+    effect, blended, robust, influence, error, variance, variance_apart = means(chunks, errors)
+    best = (effect + error / influence.clamp_min(1e-20)).lerp(blended, BLEND_SHARE * student.effects.reliance)
     reach = LONGEST_MOVE * variance.sqrt()
     best = pooled(best, variance_apart).clamp(robust - reach, robust + reach)
-    student = replace(
-        student, extra_variance=student.extra_variance + (best - effect).square() * (1 - student.effects.reliance)
-    )
+    moved = (best - effect).square() * (1 - student.effects.reliance)
+    student = replace(student, extra_variance=student.extra_variance + moved)
     return shifted(student, stream.store, best, effect, tolerance=0.01 * reach), best
 
 
@@ -82,7 +82,7 @@ def shifted(student: Student, store: Store, averages: Tensor, held_out: Tensor, 
     """The student with these `averages`, given the mean of its `held_out` effects. A sample shows how that mean changes
     with the fit to all rows, and with holding outcomes to their range."""
     rows = store.sample(SHIFT_ROWS, with_s=False)
-    share, inputs = rows.weight / rows.weight.sum().clamp_min(1e-12), student.inputs(rows.x)
+    share, inputs = rows.weight / rows.weight.sum().clamp_min(EPS), student.inputs(rows.x)
     if len(rows) < store.rows:
         averages = averages - held_out + student.both_effects(student.inputs(rows.x, rows.fold))[0] @ share
     for _ in range(SHIFT_STEPS):
@@ -95,11 +95,11 @@ def shifted(student: Student, store: Store, averages: Tensor, held_out: Tensor, 
 
 
 def pooled(averages: Tensor, variances: Tensor) -> Tensor:
-    """The James-Stein estimate, which beats the arms' own averages once there are four. `variances` are those of
+    """The James-Stein (1961) estimate, which beats the arms' own averages once there are four. `variances` are those of
     their distances from their mean."""
     arms = len(averages)
     if arms <= 3:
         return averages
     apart = averages - averages.mean()
     chi_square = (apart.square() / variances.clamp_min(1e-20)).sum() * (arms - 1) / arms
-    return averages - apart * ((arms - 3) / chi_square.clamp_min(1e-12)).clamp_max(1)
+    return averages - apart * ((arms - 3) / chi_square.clamp_min(EPS)).clamp_max(1)

@@ -11,19 +11,19 @@ from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.methods.default.blend import Blend
 from pipcfr_cli.methods.default.patterns import Pattern, SmoothBasis
 from pipcfr_cli.methods.default.student import Candidates, Effects, Student
-from pipcfr_cli.nuisance.features import Features
-from pipcfr_cli.nuisance.scores import Nuisance
+from pipcfr_cli.nuisance import Features, Nuisance
+from pipcfr_cli.regression import EPS, Chunk
 from pipcfr_cli.regression.averaging import Evidence, Prior, average, contrast, level_of
-from pipcfr_cli.regression.inputs import Chunk, each_fold, jackknife_variance, pick
+from pipcfr_cli.regression.inputs import each_fold, jackknife_variance, pick
 
-LEVEL, SLOPE, HUMP, SPARSE, MULTIPLYING, PATTERNS = range(6)  # the places of the coefficients
+LEVEL, SLOPE, HUMP, BLEND, MULTIPLYING, PATTERNS = range(6)  # the places of the coefficients
 AXES = 12  # of the posterior, that are saved
 
-# The prior chance of each account, up to a factor.
+# The prior probability of each account, up to a factor.
 NO_EFFECT, ONE_EFFECT, MULTIPLIES, FOLLOWS_PROGNOSIS = 1.0, 0.05, 0.025, 0.3
-AS_PATTERN, AS_BENT_PATTERN, AS_BLEND, AS_ALL = 0.8, 0.5, 0.05, 0.02
-CLARITY_POWER = 3
-HALF_BLEND = 0.4  # of the blend's chance: that it is half right, and a pattern is the other half
+AS_PATTERN, AS_TILTED_PATTERN, AS_BLEND, AS_ALL = 0.8, 0.5, 0.05, 0.02
+RATIO_POWER = 3  # the blend's grows by this power of its signal-to-noise ratio
+HALF_BLEND = 0.4  # of the blend's probability: that it is half right, and a pattern is the other half
 # Prior spreads, in units of the effect's size.
 WIDE, FAIR, SLIGHT = 2.0, 0.4, 0.25
 
@@ -31,27 +31,26 @@ WIDE, FAIR, SLIGHT = 2.0, 0.4, 0.25
 FOLD_SPREAD = 0.6  # of the blend's jackknife variance over folds, which carries the errors of responses and networks
 FAINT_TERMS = 2.0  # times the variance of the average effect, for terms too faint to be found
 PATTERN_VARIANCE = 1.5  # times a pattern's own
-PATTERN_MISFIT = 0.2  # of the effect's size: a stand-in's effect is only roughly in proportion to Y's
+PATTERN_BIAS = 0.2  # of the effect's size: a surrogate's effect is only roughly in proportion to Y's
 
 
 class Distillation:
     """One regression of Y on the rivals: a level, the prognosis, the blend, a multiplying effect and the patterns."""
 
     def __init__(self, nuisance: Nuisance, features: Features, blend: Blend, patterns: Sequence[Pattern]) -> None:
-        self._nuisance, self._ground, self._blend, self._patterns = nuisance, features, blend, patterns
+        self._nuisance, self._features, self._blend, self._patterns = nuisance, features, blend, patterns
         outcome, head = features.job.outcome, features.stream.head_inputs()
         means, variance = blend.with_variance(head)
         self._blend_variance, bounds = variance.mean(), means.new_tensor(outcome.bounds)
         ends = bounds[:, None] if outcome.kind == "binary" else features.pilot.logs.origin
         self._candidates = Candidates(SmoothBasis.of(features.pilot.outcome.leading), ends, bounds)
-        self._features, treatments = self._candidates(head, means), len(means) - 1
+        self._regressors, treatments = self._candidates(head, means), len(means) - 1
         self._evidence, self._smooth = Evidence(sandwich=True), slice(treatments + 1, None)
-
-        self._terms = rival_terms(patterns, treatments, self._features)
+        self._terms = rival_terms(patterns, treatments, self._regressors)
 
     def add(self, chunk: Chunk, y: Tensor, weight: Tensor, log_variance: Tensor) -> None:
         rows, means = chunk.rows, self._blend.means(chunk.held_out)
-        propensities = self._ground.propensities(chunk)[1]
+        propensities = self._features.propensities(chunk)[1]
         data = contrast(rows, y, weight, self._nuisance.held_in_range(means), propensities, log_variance)
         regressors = self._candidates(chunk.held_out, means)
         rivals = pick(self._terms[1:, : -len(data.contrasts)] @ regressors[None, None], rows.fold)
@@ -60,15 +59,15 @@ class Distillation:
 
     def student(self) -> Student:
         """Its effects are not yet centred."""
-        features, terms = self._ground, self._terms
+        features, terms = self._features, self._terms
         grams = self._evidence.grams(features.job.store.team)
         level, error = level_of(grams)
-        sizes = (grams[0].diagonal()[:-1] / grams[0, 0, 0].clamp_min(1e-12)).sqrt().clamp_min(1e-6)  # of each term
-        values = terms[0] @ self._features
-        size = math.hypot(level, 2 * error, min(float(values[SPARSE].std(correction=0)), float(sizes[SPARSE])))
-        blend_level = float(grams[0, 0, SPARSE]) * error**2
-        shown = max(float(sizes[SPARSE]) ** 2 - blend_level**2, 1e-12)  # its variance over rows, by their precision
-        checked = min(shown / max(float(values[SPARSE].var(1, correction=0).mean()), 1e-12), 1.0)
+        sizes = (grams[0].diagonal()[:-1] / grams[0, 0, 0].clamp_min(EPS)).sqrt().clamp_min(1e-6)  # of each term
+        values = terms[0] @ self._regressors
+        size = math.hypot(level, 2 * error, min(float(values[BLEND].std(correction=0)), float(sizes[BLEND])))
+        blend_level = float(grams[0, 0, BLEND]) * error**2
+        shown = max(float(sizes[BLEND]) ** 2 - blend_level**2, EPS)  # its variance over rows, by their precision
+        checked = min(shown / max(float(values[BLEND].var(1, correction=0).mean()), EPS), 1.0)
         signal_to_noise = (1 + shown / float(self._blend_variance + error**2)) * checked
         found = average(grams, self._priors(size / sizes, size, blend_level, signal_to_noise))
 
@@ -77,9 +76,9 @@ class Distillation:
         covariance = torch.einsum("paf,pq,qag->afg", terms[0], covariance, terms[0])
         for place, pattern in enumerate(self._patterns, PATTERNS):
             covariance[:, self._smooth, self._smooth] += PATTERN_VARIANCE * squares[place] * pattern.covariance
-        axes, rest = leading_axes(covariance, self._features)
-        reliance, gaps = min(float(squares[SPARSE]), 1.0), self._nuisance.gaps
-        rest += FAINT_TERMS * error**2 + (1 - reliance) * (PATTERN_MISFIT * level) ** 2 + gaps.of_every_row.square()
+        axes, rest = leading_axes(covariance, self._regressors)
+        reliance, gaps = min(float(squares[BLEND]), 1.0), self._nuisance.gaps
+        rest += FAINT_TERMS * error**2 + (1 - reliance) * (PATTERN_BIAS * level) ** 2 + gaps.of_every_row.square()
         coefficients = torch.einsum("kp,kpaf->kaf", coefficients, terms)
         in_proportion = terms[0, MULTIPLYING, 0] / values[MULTIPLYING].mean().clamp_min(1e-9)
         rising = terms[0, LEVEL, 0].lerp(in_proportion, float(found.weights[0]))  # the first account multiplies
@@ -92,16 +91,16 @@ class Distillation:
         the more its variation stands out from its own error: what S showed it, Y alone may be too noisy to confirm."""
         patterns = range(PATTERNS, PATTERNS + len(self._patterns))
 
-        def prior(chance: float, spreads: dict[int, float], blend: float = 0.0) -> Prior:
+        def prior(probability: float, spreads: dict[int, float], blend: float = 0.0) -> Prior:
             spread, mean = torch.zeros_like(units), torch.zeros_like(units)
             spread[patterns.stop :] = size
             for place, value in spreads.items():
                 spread[place] = value * units[place]
-            mean[SPARSE], mean[LEVEL] = blend, -blend * blend_level
-            return Prior(chance, spread, mean)
+            mean[BLEND], mean[LEVEL] = blend, -blend * blend_level
+            return Prior(probability, spread, mean)
 
-        as_blend, box_cox = AS_BLEND * signal_to_noise**CLARITY_POWER, dict.fromkeys((LEVEL, SLOPE, HUMP), SLIGHT)
-        some_of_each = {SPARSE: FAIR / float(units[SPARSE])} | dict.fromkeys(patterns, FAIR)
+        as_blend, tilt = AS_BLEND * signal_to_noise**RATIO_POWER, dict.fromkeys((LEVEL, SLOPE, HUMP), SLIGHT)
+        some_of_each = {BLEND: FAIR / float(units[BLEND])} | dict.fromkeys(patterns, FAIR)
         return [
             prior(MULTIPLIES, {MULTIPLYING: WIDE}),
             prior(NO_EFFECT, {}),
@@ -111,12 +110,12 @@ class Distillation:
             prior(AS_ALL, {LEVEL: WIDE} | some_of_each, blend=0.5),
             *(prior(as_blend * HALF_BLEND / len(patterns), {place: WIDE}, blend=0.5) for place in patterns),
             *(prior(AS_PATTERN / len(patterns), {place: WIDE}) for place in patterns),
-            *(prior(AS_BENT_PATTERN / len(patterns), {place: WIDE} | box_cox) for place in patterns),
+            *(prior(AS_TILTED_PATTERN / len(patterns), {place: WIDE} | tilt) for place in patterns),
         ]
 
     def _jackknife(self, student: Student) -> Tensor:
         """[arms - 1] the mean variance of the blend's effects about their level."""
-        x = self._ground.stream.head_inputs().blocks[0].T
+        x = self._features.stream.head_inputs().blocks[0].T
         effects = torch.stack([self._blend.effects(student.inputs(x, fold)) for fold in each_fold(x)])
         return jackknife_variance(effects).mean(1)
 
@@ -128,7 +127,7 @@ def rival_terms(patterns: Sequence[Pattern], treatments: int, regressors: Tensor
     identity, constant = torch.eye(treatments, device=regressors.device), treatments + 1
     for place in (LEVEL, SLOPE, HUMP):
         terms[:, place, :, constant + place] = 1
-    terms[:, SPARSE, :, :treatments] = identity
+    terms[:, BLEND, :, :treatments] = identity
     terms[:, MULTIPLYING, :, treatments] = 1
     for place, pattern in enumerate(patterns, PATTERNS):
         terms[:, place, :, constant:] = pattern.coefficients

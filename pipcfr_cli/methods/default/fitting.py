@@ -1,4 +1,4 @@
-"""The default estimator: PIPCFR with guards. docs/estimator.md explains it."""
+"""The default estimator: propose rival estimates of the effect, average them, and centre the result."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,22 +6,22 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pipcfr_cli.engine.stages import stage
+from pipcfr_cli.engine import stage
 from pipcfr_cli.methods.default.blend import Blend, mix, weigh
 from pipcfr_cli.methods.default.centring import centred
 from pipcfr_cli.methods.default.distilling import Distillation
-from pipcfr_cli.methods.default.patterns import ArmNoise, Pattern, SmoothBasis, clearest_blend, fit_pattern, tamed
+from pipcfr_cli.methods.default.patterns import ArmNoise, Pattern, SmoothBasis, asinh_scaled, discriminant, fit_pattern
 from pipcfr_cli.methods.default.responses import Directions, find_directions
 from pipcfr_cli.methods.result import Contribution, Fit, Response
-from pipcfr_cli.nuisance.features import Features
-from pipcfr_cli.nuisance.scores import Nuisance, outcome_target, restored
-from pipcfr_cli.nuisance.teacher import PostFeatures, Teacher, learn_teacher, observed_outcome
-from pipcfr_cli.regression.inputs import Chunk, Inputs, pick
-from pipcfr_cli.regression.noise import Noise
+from pipcfr_cli.nuisance import Features, Nuisance, PostFeatures, Teacher, learn_teacher
+from pipcfr_cli.nuisance.scores import outcome_target, restored
+from pipcfr_cli.nuisance.teacher import observed_outcome
+from pipcfr_cli.regression import EPS, Chunk, Inputs, Noise, Surface
+from pipcfr_cli.regression.inputs import pick
 from pipcfr_cli.regression.sparse.learn import learn
-from pipcfr_cli.regression.sparse.surface import Surface
 
 USEFUL_TEACHER = 0.01  # the share of noise that it must remove
+LEAST_RATIO, OVER_OUTCOME = 4.0, 1.5  # a response's signal-to-noise ratio must beat this, plus this times Y's
 ADJUSTED_KEY = "the outcome without luck"  # keys seed the networks, so another would change the results
 
 Weight = Callable[[Chunk], Tensor]
@@ -39,7 +39,7 @@ def fit(nuisance: Nuisance) -> Fit:
     job = nuisance.features.job
     job.announce("Finding patterns")
     features, plain, y = nuisance.features, Blend.sum_of(nuisance.plain), nuisance.y
-    post, contribution = PostFeatures.over(features) if job.store.shape.s else None, None
+    post, contribution = y.post_features(features) if job.store.shape.s else None, None
     found = stage(job, "patterns", Smooth, lambda: find_patterns(nuisance, post))
     noise = ArmNoise(features.pilot, found.noise)
     distillations = [Distillation(nuisance, features, plain, found.patterns[:1])]
@@ -56,7 +56,7 @@ def fit(nuisance: Nuisance) -> Fit:
     student, averages = centred(students[-1], nuisance, features.stream, noise)
     if contribution:
         without, with_s = (each.outcomes(features.stream.head_inputs())[1].sqrt().mean() for each in students)
-        contribution.narrowing = float(1 - with_s / without.clamp_min(1e-12))
+        contribution.narrowing = float(1 - with_s / without.clamp_min(EPS))
     return Fit(
         student.predict,
         lambda rows: student.predict(rows.x, rows.fold),
@@ -78,17 +78,17 @@ def find_patterns(nuisance: Nuisance, post: PostFeatures | None) -> Smooth:
     rows, means = sample.rows, nuisance.outcomes(sample)
     noise = ArmNoise.fit(features.pilot, sample, y.values(sample) - pick(means, rows.arm), y.weight(sample))
     seen = rows.weight * rows.observed
-    outcome = tamed(((rows.y - (features.propensities(sample)[0] * means).sum(0)) * rows.observed)[None], seen)
+    outcome = asinh_scaled(((rows.y - (features.propensities(sample)[0] * means).sum(0)) * rows.observed)[None], seen)
     patterns = [fit_pattern(features, sample, basis, outcome[0], seen)]
     if post:
         weight = y.weight_with_s(sample)
-        blended = clearest_blend(features, sample, post.block(sample)[: len(post.summary)], outcome, weight)
+        blended = discriminant(features, sample, post.block(sample)[: len(post.summary)], outcome, weight)
         patterns.append(fit_pattern(features, sample, basis, blended, weight))
     return Smooth(noise.noise, tuple(patterns))
 
 
 def learn_from_s(nuisance: Nuisance, axes: Tensor) -> tuple[Features, Blend, Contribution]:
-    """Up to three estimates, each weighed against those before: without S, with the responses, and without luck."""
+    """Up to three estimates, each weighed against those before: without S, with the responses, and adjusted by S."""
     job, y, blend = nuisance.features.job, nuisance.y, Blend.sum_of(nuisance.plain)
     features, responses = learn_responses(nuisance.features, nuisance.plain, y.weight_with_s)
     outcome = features.task(lambda chunk: (y.values(chunk), y.weight(chunk)))
@@ -110,9 +110,9 @@ def learn_from_s(nuisance: Nuisance, axes: Tensor) -> tuple[Features, Blend, Con
 
 
 def learn_responses(features: Features, plain: Surface, weight: Weight) -> tuple[Features, list[Found]]:
-    """The ground with each response as a signal. One that is no clearer than Y's own effect would only echo it."""
+    """Each response becomes a learned feature. One that is no clearer than Y's own effect would only echo it."""
     directions = stage(features.job, "directions of S", Directions, lambda: find_directions(features, weight))
-    bar, found = 4 + 1.5 * signal_to_noise(plain, features), []
+    bar, found = LEAST_RATIO + OVER_OUTCOME * signal_to_noise(plain, features), []
     for k, correlation in enumerate(directions.correlation):
 
         def target(chunk: Chunk, k: int = k) -> tuple[Tensor, Tensor]:
@@ -128,9 +128,8 @@ def learn_responses(features: Features, plain: Surface, weight: Weight) -> tuple
 def signal_to_noise(surface: Surface, features: Features) -> float:
     """How much the effect varies with X, over the variance of its error."""
     blend, sample = Blend.sum_of(surface), features.stream.head_inputs()
-    return float(
-        blend.effects(sample).var(1, correction=0).mean() / blend.with_variance(sample)[1].mean().clamp_min(1e-12)
-    )
+    error = blend.with_variance(sample)[1].mean().clamp_min(EPS)
+    return float(blend.effects(sample).var(1, correction=0).mean() / error)
 
 
 def noise_removed(features: Features, without: Blend, teacher: Teacher) -> float:
@@ -145,17 +144,15 @@ def noise_removed(features: Features, without: Blend, teacher: Teacher) -> float
 
 
 def learn_both_parts(features: Features, teacher: Teacher, weight: Weight) -> tuple[Features, Surface, Surface]:
-    """Surfaces for Y less its luck, and for the luck. The two add up to Y whatever the teacher has taken."""
+    """Surfaces for Y less its control variate, and for that. They add up to Y whatever the teacher has taken."""
 
     def adjusted_outcome(chunk: Chunk) -> tuple[Tensor, Tensor]:
         y, weight = observed_outcome(chunk)
         return y - teacher.control_variate(chunk), weight
 
-    # Luck is made of S, so the responses of S very likely carry over to it.
-    task = features.task(
-        lambda chunk: (teacher.control_variate(chunk), weight(chunk)), needs_s=True
-    ).expecting_learned()
-    control_variate = learn(features.job, "the control variate", task)
+    task = features.task(lambda chunk: (teacher.control_variate(chunk), weight(chunk)), needs_s=True)
+    # It is made of S, so the responses of S very likely carry over to it.
+    control_variate = learn(features.job, "the control variate", task.expecting_learned())
     return *features.learn("the adjusted outcome", adjusted_outcome, needs_s=True, key=ADJUSTED_KEY), control_variate
 
 
@@ -174,7 +171,6 @@ def account_for(responses: list[Found], blend: Blend, sample: Inputs) -> list[Re
     for found, weight in zip(responses, weights, strict=True):
         top = found.correlation.abs().topk(min(3, len(found.correlation)))
         columns = top.indices[top.values >= top.values[0] / 2]
-        accounts.append(
-            Response(columns=columns.tolist(), weights=(weight * found.correlation[columns[0]].sign()).tolist())
-        )
+        signed = weight * found.correlation[columns[0]].sign()
+        accounts.append(Response(columns=columns.tolist(), weights=signed.tolist()))
     return accounts

@@ -1,4 +1,4 @@
-"""Patterns: the effect on a tame stand-in for the outcome, as a smooth function of X.
+"""Patterns: the effect on a light-tailed surrogate for the outcome, as a smooth function of X.
 
 Where outcomes have heavy tails, who responds shows far more clearly in the logarithm of a residual than in Y itself.
 """
@@ -11,20 +11,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pipcfr_cli.nuisance import Features
 from pipcfr_cli.nuisance.adjustment import noise_features
-from pipcfr_cli.nuisance.features import Features
 from pipcfr_cli.nuisance.pilot import DEGREE, Pilot
 from pipcfr_cli.nuisance.propensity import PILOT
+from pipcfr_cli.regression import Chunk, Inputs, Noise
 from pipcfr_cli.regression.averaging import Evidence, Prior, average, contrast, level_of
-from pipcfr_cli.regression.inputs import Chunk, Inputs, indicators
-from pipcfr_cli.regression.noise import Noise, fit_noise
+from pipcfr_cli.regression.inputs import indicators, weighted_mean
+from pipcfr_cli.regression.noise import fit_noise
 from pipcfr_cli.regression.ridge import fit_ridge
 from pipcfr_cli.regression.smoother import Lines, Waves
 
-WAVES = 128
+WAVES = 128  # bounds the cost of scoring
 FREQUENCIES = (1.5, 3.5)  # in radians a standard deviation, over all inputs together
 POLYNOMIALS = (0.7, 0.7, 0.1, 0.1)  # their prior spreads: a slope or a hump is far likelier than a wiggle
-SIZES = {0.0: 0.15, 0.1: 0.05, 0.25: 0.15, 0.6: 0.45, 1.5: 0.15, 4.0: 0.05}  # of the variation over the level: chances
+# The size of the variation over that of the average effect, and its prior probability.
+SIZES = {0.0: 0.15, 0.1: 0.05, 0.25: 0.15, 0.6: 0.45, 1.5: 0.15, 4.0: 0.05}
 APART = (0.0, 0.7)  # how much of that may differ between treatments
 OWN_FEATURES = 160  # for all arms together, beside those that they share
 
@@ -60,26 +62,27 @@ class Pattern:
     covariance: Tensor  # [arms - 1, features, features]
 
 
-def tamed(residuals: Tensor, weight: Tensor) -> Tensor:
+def asinh_scaled(residuals: Tensor, weight: Tensor) -> Tensor:
     """[columns, rows] straight within the usual size of a residual, and logarithmic past it."""
-    size = residuals.abs() @ weight / weight.sum().clamp_min(1e-12)
-    return (residuals / size[:, None].clamp_min(1e-6)).asinh()
+    return (residuals / weighted_mean(residuals.abs(), weight)[:, None].clamp_min(1e-6)).asinh()
 
 
 def baseline_features(features: Features, sample: Chunk) -> list[Tensor]:
     return [sample.inputs.blocks[PILOT][: 1 + DEGREE], features.pilot.outcome.leading(sample.inputs)]
 
 
-def clearest_blend(features: Features, sample: Chunk, post: Tensor, outcome: Tensor, weight: Tensor) -> Tensor:
-    """The blend of the tamed residuals of `post` [columns, rows] and the tamed `outcome` that best shows treatment."""
+def discriminant(features: Features, sample: Chunk, post: Tensor, outcome: Tensor, weight: Tensor) -> Tensor:
+    """The combination of `outcome` and the residuals of `post` [columns, rows] that best shows treatment."""
     rows, smooth = sample.rows, baseline_features(features, sample)
     amounts = Lines.of(sample.inputs, features.propensity.factors.skewed[: len(smooth[1])])(sample.inputs)
 
     def residuals(groups: list[Tensor], targets: Tensor, weight: Tensor) -> Tensor:
         return targets - fit_ridge([targets[:0], *groups], targets, weight, rows.fold)(torch.cat(groups), rows.fold)
 
-    quiet = weight * (-sample.inputs.take(torch.tensor([features.noise]))[0]).exp()
-    shown = residuals(smooth, torch.cat([tamed(residuals([*smooth, amounts], post, quiet), weight), outcome]), weight)
+    precision = weight * (-sample.inputs.take(torch.tensor([features.noise]))[0]).exp()
+    shown = residuals(
+        smooth, torch.cat([asinh_scaled(residuals([*smooth, amounts], post, precision), weight), outcome]), weight
+    )
     moved = features.propensities(sample)[1][:1] - (rows.arm == 0).float()
     return (moved - residuals([shown], moved, weight))[0]
 
@@ -99,22 +102,21 @@ class ArmNoise:
     def __call__(self, chunk: Chunk) -> Tensor:
         """[arms, rows] the log of the variance, held out."""
         arms = (torch.full_like(chunk.rows.arm, arm) for arm in range(len(self.pilot.arm_levels)))
-        return torch.stack(
-            [self.noise(torch.cat(noise_features(self.pilot, chunk, arm)), chunk.rows.fold) for arm in arms]
-        )
+        regressors = (torch.cat(noise_features(self.pilot, chunk, arm)) for arm in arms)
+        return torch.stack([self.noise(each, chunk.rows.fold) for each in regressors])
 
 
-def fit_pattern(features: Features, sample: Chunk, basis: SmoothBasis, stand_in: Tensor, weight: Tensor) -> Pattern:
+def fit_pattern(features: Features, sample: Chunk, basis: SmoothBasis, surrogate: Tensor, weight: Tensor) -> Pattern:
     """Treatments share a smooth effect. Where there are several, each may differ from it in its first features."""
     rows, arms, regressors = sample.rows, features.job.store.shape.arms, basis(sample.inputs)
     groups = [indicators(rows.arm, arms)[1:], *baseline_features(features, sample)]
-    baseline = fit_ridge(groups, stand_in[None], weight, rows.fold)
+    baseline = fit_ridge(groups, surrogate[None], weight, rows.fold)
     fitted, levels = baseline(torch.cat(groups), rows.fold)[0], baseline.coefficients[0, 0, : arms - 1]
     means = fitted - levels @ groups[0] + functional.pad(levels, (1, 0))[:, None]
-    noise = ArmNoise.fit(features.pilot, sample, stand_in - fitted, weight)(sample)
-    data = contrast(rows, stand_in, weight, means, features.propensities(sample)[1], noise)
+    noise = ArmNoise.fit(features.pilot, sample, surrogate - fitted, weight)(sample)
+    data = contrast(rows, surrogate, weight, means, features.propensities(sample)[1], noise)
 
-    centre = regressors @ (emphasis := data.weight * data.contrasts.square().sum(0)) / emphasis.sum().clamp_min(1e-12)
+    centre = weighted_mean(regressors, data.weight * data.contrasts.square().sum(0))
     centre[0] = 0
     regressors -= centre[:, None]
     own = 0 if arms == 2 else len(regressors) - len(basis.waves.phases)
@@ -139,16 +141,13 @@ def pattern_priors(grams: Tensor, spreads: Tensor, own: int, treatments: int) ->
     level, error = level_of(grams)
     size = math.hypot(level, 2 * error)
     mixes = [torch.tensor(mix) for mix in product((0.0, 1.0), repeat=3) if any(mix)]
-    shapes = [
-        (chance / len(mixes), scale * mix @ spreads / mix.sum() ** 0.5)
-        for scale, chance in SIZES.items()
-        for mix in mixes
-    ]
-    shapes = [(SIZES[0], shapes[0][1]), *shapes[len(mixes) :]]
+    shapes = [(SIZES[0], torch.zeros_like(spreads[0]))]
+    for scale, probability in list(SIZES.items())[1:]:
+        shapes += [(probability / len(mixes), scale * mix @ spreads / mix.sum() ** 0.5) for mix in mixes]
     priors = []
-    for (chance, shape), apart in product(shapes, APART if own else APART[:1]):
+    for (probability, shape), apart in product(shapes, APART if own else APART[:1]):
         shared, each = size * shape, size * shape[:own] * apart
         shared[0], each[:1] = 10 * size, size
         spread = torch.cat([shared, each.repeat(treatments)])
-        priors.append(Prior(chance, spread, 0 * spread))
+        priors.append(Prior(probability, spread, 0 * spread))
     return priors

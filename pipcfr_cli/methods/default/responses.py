@@ -6,29 +6,30 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pipcfr_cli.nuisance.features import Features
+from pipcfr_cli.nuisance import Features
 from pipcfr_cli.nuisance.propensity import LEARNED
+from pipcfr_cli.nuisance.teacher import COMPONENTS
+from pipcfr_cli.regression import Chunk
 from pipcfr_cli.regression.factors import principal_axes
-from pipcfr_cli.regression.inputs import Chunk, indicators
+from pipcfr_cli.regression.inputs import indicators
 from pipcfr_cli.regression.logs import ROWS, Logs, find_logs, spread, standardised
 
-MOST_RESPONSES = 3
-COMPONENTS = 48  # of S
-MODIFIERS = 40  # shapes of X along which a response may vary
-PAIRED_COLUMNS = 24
+MOST_RESPONSES = 3  # each costs a surface and its networks
+MODIFIERS, PAIRED_COLUMNS = 40, 24  # shapes of X along which a response may vary, and columns tried in pairs
 MOST_LINES = 128  # with more X columns, only their factors are taken out of S
-ROWS_A_COLUMN = 20
+ROWS_A_COLUMN = 20  # small tables get fewer components and modifiers
+CLEAR_SHAPE, CLEAR_DIRECTION = 3.5, 1.5  # in standard errors; times the largest singular value of pure noise
 RIDGE = 0.01  # of S's largest variance: a faint direction is unlikely to be the one that Y follows
-FLAT = 1e-4
+FLAT = 1e-4  # an axis with less variance is dropped
 
 
 @dataclass(frozen=True)
 class Directions:
-    """Blends of S, with its skewed columns as logarithms."""
+    """Combinations of S, with its skewed columns as logarithms."""
 
     logs: Logs
     blends: Tensor  # [directions, s]
-    correlation: Tensor  # [directions, s] each column's correlation with the blend
+    correlation: Tensor  # [directions, s] each column's correlation with the direction
 
     def __call__(self, s: Tensor, direction: int) -> Tensor:
         return self.blends[direction] @ self.logs.replaced(s.T)
@@ -47,18 +48,16 @@ def whitening(centred: Tensor, most: int) -> Tensor:
 
 
 def standing_out(shapes: Tensor, treatment_residual: Tensor, white: Tensor) -> Tensor:
-    """For each of `shapes`, by how many standard deviations the treatment's pull on S along it exceeds chance."""
-    pulls = (treatment_residual[:, None] * white) @ shapes.T  # [arms - 1, components, shapes]
-    chance = (treatment_residual.square() * white.square().mean(0)) @ shapes.square().T
-    ratio, freedom = (
-        (pulls.square() / chance[:, None].clamp_min(1e-6)).mean((0, 1)),
-        len(treatment_residual) * len(white),
-    )
+    """For each of `shapes`, by how many standard deviations the treatment's effect on S along it exceeds noise."""
+    moments = (treatment_residual[:, None] * white) @ shapes.T  # [arms - 1, components, shapes]
+    variance = (treatment_residual.square() * white.square().mean(0)) @ shapes.square().T
+    ratio = (moments.square() / variance[:, None].clamp_min(1e-6)).mean((0, 1))
+    freedom = len(treatment_residual) * len(white)
     return (ratio ** (1 / 3) - 1 + 2 / (9 * freedom)) * (4.5 * freedom) ** 0.5  # Wilson and Hilferty's normal score
 
 
 def promising_shapes(x: Tensor, treatment_residual: Tensor, white: Tensor) -> Tensor:
-    """The lines, Vs and products of two columns along which the treatment's pull on S clearly changes."""
+    """The lines, Vs and products of two columns along which the treatment's effect on S clearly changes."""
     scores = standing_out(x, treatment_residual, white)
     paired = x[scores.argsort(descending=True)[:PAIRED_COLUMNS]].clamp(-2, 2)
     first, second = torch.triu_indices(len(paired), len(paired), 1, device=x.device)
@@ -69,16 +68,13 @@ def promising_shapes(x: Tensor, treatment_residual: Tensor, white: Tensor) -> Te
         shapes.append((kind[top.indices], top.values))
     best, scores = (torch.cat(side) for side in zip(*shapes, strict=True))
     top = scores.topk(min(MODIFIERS, x.shape[1] // ROWS_A_COLUMN, len(scores)))
-    return best[top.indices[top.values > 3.5]]
+    return best[top.indices[top.values > CLEAR_SHAPE]]
 
 
 def find_directions(features: Features, has_s: Callable[[Chunk], Tensor]) -> Directions:
-    """Canonical correlation between S and the unexpected part of the treatment times simple functions of X."""
-    arms, chunk, factors = (
-        features.job.store.shape.arms,
-        features.stream.common(with_s=True),
-        features.propensity.factors,
-    )
+    """Canonical correlation (Hotelling, 1936) of S with the treatment's residual times simple functions of X."""
+    arms, factors = features.job.store.shape.arms, features.propensity.factors
+    chunk = features.stream.common(with_s=True)
     chunk = chunk.only(has_s(chunk) > 0)
     rows, blocks = chunk.rows, chunk.inputs.blocks
     x, summaries = (chunk.inputs.take(torch.tensor(places).long()) for places in (factors.columns, factors.places))
@@ -99,17 +95,15 @@ def find_directions(features: Features, has_s: Callable[[Chunk], Tensor]) -> Dir
 
     white = summary @ left
     shapes = promising_shapes(x, treatment_residual, white)
-    modifiers, known = (
-        (treatment_residual[:, None] * torch.cat([shapes, smooth])).flatten(0, 1),
-        torch.cat([known, shapes]),
-    )
+    modifiers = (treatment_residual[:, None] * torch.cat([shapes, smooth])).flatten(0, 1)
+    known = torch.cat([known, shapes])
     modifiers, white = unexplained(modifiers, known), unexplained(white, known)
     lengths = summary.square().sum(1)
     covariance = white @ white.T / len(rows) + (RIDGE * lengths / lengths.min()).diag()
     rewhiten = torch.linalg.inv(torch.linalg.cholesky(covariance))
-    pulls = whitening(modifiers, len(modifiers)) @ (modifiers @ white.T) @ rewhiten.T / len(rows) ** 0.5
-    _, strengths, turns = torch.linalg.svd(pulls, full_matrices=False)
-    by_chance = len(modifiers) ** 0.5 + len(white) ** 0.5
-    blends = turns[strengths > 1.5 * by_chance][:MOST_RESPONSES] @ rewhiten @ summary
+    moments = whitening(modifiers, len(modifiers)) @ (modifiers @ white.T) @ rewhiten.T / len(rows) ** 0.5
+    _, strengths, turns = torch.linalg.svd(moments, full_matrices=False)
+    of_noise = len(modifiers) ** 0.5 + len(white) ** 0.5
+    blends = turns[strengths > CLEAR_DIRECTION * of_noise][:MOST_RESPONSES] @ rewhiten @ summary
     blends *= torch.where((blends @ s).pow(3).mean(1, keepdim=True) < 0, -1, 1)  # long tails up, as a log link has them
     return Directions(logs, blends / spread(raw).T, standardised(blends @ s) @ s.T / len(rows))

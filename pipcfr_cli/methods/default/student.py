@@ -10,7 +10,8 @@ from pipcfr_cli.methods.default.blend import Blend
 from pipcfr_cli.methods.default.patterns import SmoothBasis
 from pipcfr_cli.nuisance.features import LearnedFeature, inputs_of
 from pipcfr_cli.nuisance.propensity import Propensity, unanswered
-from pipcfr_cli.regression.inputs import Inputs, pick
+from pipcfr_cli.regression import Inputs
+from pipcfr_cli.regression.inputs import pick
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Effects:
     axes: Tensor  # [arms - 1, axes, features] of their posterior, each one standard deviation long
     level: Tensor  # [features] the change in the coefficients that best raises the mean effect by 1
     reliance: float  # on the blend, whose own variance counts by this much
-    floors: Tensor  # [arms] a row with a smaller chance of an arm is partly extrapolated to
+    floors: Tensor  # [arms] a row with a smaller propensity of an arm is partly extrapolated to
     spread: Tensor  # [arms - 1] the standard deviation of an effect that is wholly extrapolated
 
     def __call__(self, regressors: Tensor, fold: Tensor | None) -> Tensor:

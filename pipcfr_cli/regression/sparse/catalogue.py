@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pipcfr_cli.regression.sparse.terms import Spline
 
-BINS = 64
-KNOTS = (0, 3, 8, 15, 23, 31, 40, 48, 55, 60, 63)  # the bins at which ramps and Vs may bend
+BINS = 64  # quantiles; every shape is scored from one histogram
+KNOTS = (0, 3, 8, 15, 23, 31, 40, 48, 55, 60, 63)  # the bins at which ramps and Vs may have a knot
 LINE_MARGIN = 0.5  # lines go on past the sample by this share of its range
 
 
@@ -21,7 +21,7 @@ class Catalogue:
     edges: Tensor  # [BINS - 1]
     centres: Tensor  # [BINS] the mean of each bin
     table: Tensor  # [SHAPES, BINS] each shape at the centres; zeros past the last shape
-    probability: Tensor  # [SHAPES] the prior chance of each
+    probability: Tensor  # [SHAPES] the prior probability of each
 
 
 def bounds() -> Tensor:
@@ -74,6 +74,5 @@ def catalogue(line: Spline, sample: Tensor) -> Catalogue:
     kind[0] = 0
     probability = 1 / (kind.bincount()[kind] * len(kind.unique()))
     padding = torch.zeros_like(table[~distinct])
-    return Catalogue(
-        shapes, edges, centres, torch.cat([table[distinct], padding]), torch.cat([probability, padding[:, 0]])
-    )
+    table, probability = torch.cat([table[distinct], padding]), torch.cat([probability, padding[:, 0]])
+    return Catalogue(shapes, edges, centres, table, probability)

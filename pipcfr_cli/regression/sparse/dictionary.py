@@ -10,19 +10,17 @@ from pipcfr_cli.regression.sparse.terms import FREE, Family, Product, Term
 from pipcfr_cli.regression.task import Task
 
 ALL_LINES = 192  # with more columns times arms than this, lines are screened like any other term
-SCREENED_LINES = 96
-LIVE_COLUMNS = 28  # the columns whose every shape is tried in one round
-MOST_TWINS = 40
-FEW_ARMS = 4
-FRAGMENTS, SEGMENT_COLUMNS = 3, 12
+SCREENED_LINES, LIVE_COLUMNS, MOST_TWINS = 96, 28, 40  # a round's new lines, searched columns and copied terms
+FEW_ARMS = 4  # with more, the search is only for what acts on every arm, or on every treatment
+FRAGMENTS, SEGMENT_COLUMNS = 3, 12  # the effect's terms that start a search for a segment, and its columns
 CUTS = 16  # of a column, that give segments which really differ
-LIKELY, STRONG = 4.0, 10.0  # chi-squares
+LIKELY, SCREENED, STRONG = 4.0, 7.0, 10.0  # the chi-square at which a term is extended, offered, and copied
+LEAST_KEPT = 0.3  # of an average effect: one too faint to prove is still the best guess
 
 
 class Dictionary:
     def __init__(self, task: Task, arms: int, slots: int) -> None:
         self.task, self.slots = task, slots
-        # Where arms are many, a search is made only for what acts on every arm, or on every treatment.
         self._searched = list(range(slots)) if arms <= FEW_ARMS else [0, slots - 1]
         self.last: set[Term] = set()  # the seeds that join once the search is over
         self._head = task.stream.head
@@ -33,8 +31,7 @@ class Dictionary:
     def _seeds(self) -> dict[Term, Family]:
         """The terms that are offered whatever the target is like."""
         task, may_be_outside = self.task, not self.task.logistic
-        # An average effect too faint to prove is still the best guess, unless a signal can stand in for it.
-        least = 0.0 if any(hint.is_learned for hint in task.hints) else 0.3
+        least = 0.0 if any(hint.is_learned for hint in task.hints) else LEAST_KEPT  # those can stand in for it
         seeds = {Term((), slot, may_be_outside): Family(f"constant {slot}", least=least) for slot in range(self.slots)}
         seeds[Term((), 0, may_be_outside)] = FREE
         for column, slot, outside, family, is_learned, last in task.hints:
@@ -70,7 +67,7 @@ class Dictionary:
 
         chi_square = growth.screen(residuals, [self._lines[column] for column in columns], team)
         top = chi_square[0].flatten().topk(min(SCREENED_LINES, chi_square[0].numel()))
-        for cell in top.indices[top.values > 7].tolist():
+        for cell in top.indices[top.values > SCREENED].tolist():
             slot, place = divmod(cell, len(columns))
             offer((self._lines[columns[place]],), slot, "lines", len(columns))
 
@@ -101,10 +98,6 @@ class Dictionary:
         if slot and sum(term.slot == slot for term in strong) >= FRAGMENTS:
             segment = find_segment(residuals, catalogues[:SEGMENT_COLUMNS], slot, team)
             if len(segment) > 1:
-                offer(
-                    segment,
-                    slot,
-                    f"segments of {len(segment)}",
-                    (2 * len(known) * CUTS) ** len(segment) / math.factorial(len(segment)),
-                )
+                candidates = (2 * len(known) * CUTS) ** len(segment) / math.factorial(len(segment))
+                offer(segment, slot, f"segments of {len(segment)}", candidates)
         return found

@@ -1,4 +1,4 @@
-"""Growth: which new terms would best explain what a surface leaves."""
+"""Growth: which new terms would best explain a surface's residuals, as in MARS (Friedman, 1991)."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,8 +12,7 @@ from pipcfr_cli.regression.inputs import Inputs, sum_by
 from pipcfr_cli.regression.sparse.catalogue import BINS, Catalogue
 from pipcfr_cli.regression.sparse.terms import MAX_ORDER, Basis, Product, Spline, Term
 
-STEMS = 80
-PROPOSALS = 24
+STEMS, PROPOSALS = 80, 24  # in one round; they bound its cost
 LEAST_EVIDENCE = {1: 1.0, 2: 4.0, 3: 5.0}  # the log Bayes factor that earns a trial, by the order of the term
 
 Stem = tuple[Product, int]
@@ -28,7 +27,7 @@ class Proposal(NamedTuple):
 
 @dataclass
 class PartialResidual:
-    """What a surface leaves in one batch, with every row scaled to unit noise."""
+    """What a surface leaves in one chunk, with every row scaled to unit noise."""
 
     inputs: Inputs
     residual: Tensor  # [rows]
@@ -41,11 +40,11 @@ def screen(residuals: Sequence[PartialResidual], lines: Sequence[Spline], team: 
     columns = torch.tensor([line.column for line in lines], dtype=torch.long)
     centre = torch.tensor([line.low + line.mean for line in lines], device=team.device)[:, None]
     sums = torch.zeros((), device=team.device)
-    for left in residuals:
-        straight = left.inputs.take(columns).sub_(centre)
+    for part in residuals:
+        straight = part.inputs.take(columns).sub_(centre)
         folded = straight.abs()
         folded -= folded.mean(1, keepdim=True)
-        weighted = (left.channels * left.residual).T
+        weighted = (part.channels * part.residual).T
         parts = [straight @ weighted, folded @ weighted]
         sums = sums + torch.stack([*parts, *(shape.square_() @ weighted.square() for shape in (straight, folded))])
     score, variance = team.sum(sums).cpu().mT.split(2)
@@ -76,10 +75,10 @@ def histograms(
     basis, row = Basis.of([product for product, _ in stems], team.device)
     slot = torch.tensor([slot for _, slot in stems], device=team.device)
     sums = torch.zeros(len(live), BINS, 2 * len(stems), device=team.device)
-    for left in residuals:
-        stem = basis.evaluate(left.inputs)[row].mul_(left.channels[slot])
-        both = torch.cat([(stem * left.residual).T, stem.square_().T], 1)
-        for k, bins in enumerate(torch.searchsorted(edges, left.inputs.take(columns))):
+    for part in residuals:
+        stem = basis.evaluate(part.inputs)[row].mul_(part.channels[slot])
+        both = torch.cat([(stem * part.residual).T, stem.square_().T], 1)
+        for k, bins in enumerate(torch.searchsorted(edges, part.inputs.take(columns))):
             sums[k] += sum_by(bins, both, BINS)
     return torch.stack(team.sum(sums).cpu().split(len(stems), 2))
 

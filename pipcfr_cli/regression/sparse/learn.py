@@ -15,14 +15,16 @@ from pipcfr_cli.regression.sparse.terms import Basis, Family, Term
 from pipcfr_cli.regression.sparse.uncertainty import with_uncertainty
 from pipcfr_cli.regression.task import Task
 
-ROUNDS = 6
+ROUNDS = 6  # of growth, at most
 SETTLED = 5.0  # a step that moves the fit by less chi-square than this is the last
 FEW_ROWS = 2000  # below this, further steps cost nothing
 NOISE_FLOOR = 1e-5  # of the target's variance
 LEAST_PRIOR = 0.3  # at which a solve starts, so that a term that was shrunk away can come back
 REACH = 0.5  # how far the link may move in a step, as a share of its scale
 UNEVEN = 0.6  # in the log of a row's variance
-SURE = 0.9  # a chance of being real
+SURE = 0.9  # the inclusion probability from which a searched term stays in the folds' fits
+PRUNED_DENSE, PRUNED = 0.01, 0.05  # a term that keeps less of its estimate is dropped
+CLEARLY_BETTER = 10.0  # in chi-square
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Learner:
         first = {term: family for term, family in seeds.items() if term not in self.dictionary.last}
         iterate, moved = self.with_new_noise(self.start(first))
         if moved > UNEVEN and self.task.noise is not None:
-            # A few loud rows decided that fit. Nor could they check a link, which would act most on them.
+            # A few noisy rows decided that fit. Nor could they check a link, which would act most on them.
             iterate, _ = self.with_new_noise(self.start(first, reach=0))
         for round_ in range(ROUNDS):
             iterate = self.pruned(self.with_new_noise(iterate)[0] if round_ % 2 else iterate)
@@ -76,9 +78,8 @@ class Learner:
         """Fit the seeds; or, where it is clearly better, first let the arms differ only by their links."""
         likelihood, logistic = self.likelihood, self.task.logistic
         level = {next(iter(seeds)): logit(likelihood.level) if logistic else likelihood.level}
-        blank = Iterate(
-            seeds, level, torch.zeros(2 * self.arms).double(), 1.0 if logistic else likelihood.variance, reach=reach
-        )
+        noise = 1.0 if logistic else likelihood.variance
+        blank = Iterate(seeds, level, torch.zeros(2 * self.arms).double(), noise, reach=reach)
         iterate = self.settled(blank, 1 + self.patience)
         if logistic or self.arms == 1 or not reach:
             return iterate
@@ -86,7 +87,7 @@ class Learner:
         shared = self.settled(shared, 3 * self.patience)
         gain = self.task.stream.sample_rows * math.log(iterate.noise / shared.noise)
         gain += sum(iterate.kept.values()) - sum(shared.kept.values())
-        return self.settled(shared.having(seeds), self.patience) if gain > 10 else iterate
+        return self.settled(shared.having(seeds), self.patience) if gain > CLEARLY_BETTER else iterate
 
     def settled(self, iterate: Iterate, steps: int) -> Iterate:
         for _ in range(steps):
@@ -96,11 +97,8 @@ class Learner:
 
     def pruned(self, iterate: Iterate) -> Iterate:
         def stays(term: Term, family: Family) -> bool:
-            return (
-                iterate.kept[term] > 0.01
-                if family.dense
-                else iterate.kept[term] > 0.05 or term in self.dictionary.seeds
-            )
+            kept = iterate.kept[term]
+            return kept > PRUNED_DENSE if family.dense else kept > PRUNED or term in self.dictionary.seeds
 
         families = {term: family for term, family in iterate.families.items() if stays(term, family)}
         return replace(iterate, families=families, coefficients={term: iterate.coefficients[term] for term in families})
@@ -145,7 +143,7 @@ class Learner:
         return replace(surface, parameters=surface.parameters + size * changes)
 
     def solve(self, iterate: Iterate, sums: Sums) -> tuple[Iterate, Posterior]:
-        """The posterior, and the draft with the noise that it leaves."""
+        """The posterior, and the iterate with the noise that it leaves."""
         floor = max(NOISE_FLOOR * self.likelihood.variance, 0.02 * sums.deviance / sums.rows)
         start = torch.tensor([iterate.priors.get(term, FIRST_PRIOR) for term in iterate.families]).double()
         for iterations in (1, 12):  # the first only finds the noise
@@ -162,18 +160,16 @@ class Learner:
             precision, score = precision - sums.precision, score - sums.score
         problem = Problem(precision / iterate.noise, score / iterate.noise, sums.inflation, sums.rows)
         box_cox = 1 / max(sums.inside_size, 0.15 * self.likelihood.variance**0.5)
-        link = Link(
-            iterate.link, torch.tensor([box_cox] * (self.arms + 1) + [3.0] * (self.arms - 1)).double(), iterate.reach
-        )
+        scale = torch.tensor([box_cox] * (self.arms + 1) + [3.0] * (self.arms - 1)).double()
+        link = Link(iterate.link, scale, iterate.reach)
         return shrink_with_link(problem, list(iterate.families.values()), link, start, iterations)
 
     def finish(self, iterate: Iterate) -> Surface:
         """One more step, on all rows, and on all but each fold."""
         surface, likelihood, stream = self.surface(iterate), self.likelihood, self.task.stream
         whole = stream.sample_rows == stream.store.rows
-        sums = likelihood.sums(
-            surface, likelihood.sample if whole else map(likelihood.cases, stream.everything()), True
-        )
+        cases = likelihood.sample if whole else map(likelihood.cases, stream.everything())
+        sums = likelihood.sums(surface, cases, by_fold=True)
         iterate, posterior = self.solve(iterate, sums)
 
         # A term of the effect that was picked with a fold's help is left out of the folds' fits unless it is sure.

@@ -10,15 +10,17 @@ from torch.nn import functional
 
 from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding.rows import CLUSTERS
-from pipcfr_cli.regression.inputs import Chunk, pick, sum_by
+from pipcfr_cli.regression.inputs import EPS, Chunk, pick, sum_by
 from pipcfr_cli.regression.noise import Noise, fit_noise
+from pipcfr_cli.regression.ridge import gram_by_fold
 from pipcfr_cli.regression.sparse.growth import PartialResidual
 from pipcfr_cli.regression.sparse.surface import Surface, Values
 from pipcfr_cli.regression.task import Task
 
-STEP_SIZES = (1.0, 0.6, 0.3, 0.1, 0.03, 0.0)
+STEP_SIZES = (1.0, 0.6, 0.3, 0.1, 0.03, 0.0)  # of the line search
 STEP_SLACK = 60.0  # in chi-square: shrinkage may rightly make the fit a little worse
-NOISE_CHUNKS = 3  # of the sample: enough to fit the few parameters of the noise
+FIRST_CHUNKS = 3  # of the sample: enough for the noise and the line search
+LEAST_VARIANCE = 0.02  # of a 0/1 target's, so that no row's weight explodes
 JITTER = 2e-5  # more than rounding can take from a Gram matrix's diagonal
 
 
@@ -31,7 +33,7 @@ class Cases(NamedTuple):
 
 @dataclass
 class Sums:
-    """The surface made linear about its parameters: misfit(b) = constant - 2 score·b + b·precision·b."""
+    """The surface made linear about its parameters: deviance(b) = constant - 2 score·b + b·precision·b."""
 
     precision: Tensor  # [parts, p, p]
     score: Tensor  # [parts, p]
@@ -56,9 +58,9 @@ class Likelihood:
         for _, arm, y, weight in self.sample:
             sums += sum_by(arm, torch.stack([weight, weight * y, weight * y * y, weight.sign()], 1).double(), self.arms)
         mass, first, second, count = self.team.sum(sums).T
-        total = max(float(mass.sum()), 1e-12)
+        total = max(float(mass.sum()), EPS)
         self.level = float(first.sum()) / total
-        self.variance = max(float(second.sum()) / total - self.level**2, 1e-12)
+        self.variance = max(float(second.sum()) / total - self.level**2, EPS)
         self.shares = (mass / total).float()
         self.codes = torch.eye(self.arms, device=self.team.device) - self.shares
         if self.arms > 2:
@@ -83,12 +85,7 @@ class Likelihood:
             both = products.new_empty(size + 1, len(rows))
             jacobian, residual = both[:-1], torch.mul(case.y - at.mean, scale, out=both[-1])
             surface.jacobian(products, at, case.arm, scale, out=jacobian)
-            if by_fold:
-                ordered = both.T.contiguous().index_select(0, rows.fold.argsort(stable=True))
-                for total, part in zip(gram, ordered.split(rows.fold.bincount(minlength=FOLDS).tolist()), strict=True):
-                    total += part.T @ part
-            else:
-                gram[0] += both @ both.T
+            gram += gram_by_fold(both, rows.fold) if by_fold else both @ both.T
             if clustered:
                 by_cluster += sum_by(rows.cluster, (jacobian * residual).T.contiguous(), CLUSTERS)
             robust += jacobian.square_() @ residual.square()
@@ -109,14 +106,13 @@ class Likelihood:
         sizes = torch.tensor(STEP_SIZES, device=change.device)
         trial = replace(surface, parameters=surface.parameters + sizes[:, None] * change)
         deviances = torch.zeros_like(sizes)
-        for case in self.sample[:3]:
+        for case in self.sample[:FIRST_CHUNKS]:
             products = surface.basis.evaluate(case.chunk.inputs)
             means = pick(trial.fitted_means(products, slice(None)).transpose(0, 1), case.arm)
             if self.task.logistic:
                 means = means.clamp(1e-6, 1 - 1e-6)
-                deviances -= (
-                    2 * (case.y * means.log() + (1 - case.y) * (-means).log1p()) @ case.weight / self._weight_unit
-                )
+                log_likelihood = case.y * means.log() + (1 - case.y) * (-means).log1p()
+                deviances -= 2 * log_likelihood @ case.weight / self._weight_unit
             else:
                 deviances += (case.y - means).square() @ self._factual(surface, products, case)[1].square() / noise
         deviances = self.team.sum(deviances).nan_to_num(torch.inf)
@@ -125,23 +121,23 @@ class Likelihood:
     def refit_noise(self, surface: Surface) -> tuple[float, float]:
         """Learn how the noise varies from what the surface leaves.
 
-        Returns the factor by which that changes the misfit, and how far it moves a typical row's log variance.
+        Returns the factor by which that changes the deviance, and how far it moves a typical row's log variance.
         """
         if self.task.logistic:
             return 1.0, 0.0
-        cases = self.sample[:NOISE_CHUNKS]
+        cases = self.sample[:FIRST_CHUNKS]
         fitted = [(self._factual(surface, surface.basis.evaluate(case.chunk.inputs), case)[0], case) for case in cases]
         residual, weight = torch.cat([c.y - at.mean for at, c in fitted]), torch.cat([case.weight for case in cases])
         before = torch.cat([self._log_variance(*pair) for pair in fitted])
         heights = torch.cat([at.mean for at, _ in fitted]) - self.level
         spread, mass = self.team.sum(torch.stack([heights.square() @ weight, weight.sum()])).tolist()
-        self._mean_unit = max(spread / max(mass, 1e-12), 1e-4 * self.variance) ** 0.5
+        self._mean_unit = max(spread / max(mass, EPS), 1e-4 * self.variance) ** 0.5
         drivers = [torch.cat(group, 1) for group in zip(*(self._drivers(*pair) for pair in fitted), strict=True)]
         self._noise = fit_noise(drivers, residual, weight, team=self.team)
         after, squares = self.task.noise_power * self._noise(torch.cat(drivers)), residual.square()
         sums = torch.stack([squares / before.exp(), squares / after.exp(), (after - before).abs()]) @ weight
         old, new, moved = self.team.sum(sums).tolist()
-        return new / old if old and new else 1.0, moved / max(mass, 1e-12)
+        return new / old if old and new else 1.0, moved / max(mass, EPS)
 
     def residuals(self, surface: Surface, noise: float) -> list[PartialResidual]:
         """What the surface leaves in the sample."""
@@ -170,17 +166,15 @@ class Likelihood:
         return [height[None], self.codes.T[1 : self.arms, case.arm], self.task.log_variance(case.chunk)[None]]
 
     def _log_variance(self, at: Values, case: Cases) -> Tensor:
-        return (
-            self.task.noise_power * self._noise(torch.cat(self._drivers(at, case)))
-            if self._noise
-            else torch.zeros_like(case.y)
-        )
+        if self._noise is None:
+            return torch.zeros_like(case.y)
+        return self.task.noise_power * self._noise(torch.cat(self._drivers(at, case)))
 
     def _factual(self, surface: Surface, products: Tensor, case: Cases) -> tuple[Values, Tensor]:
         """The values in each row's own arm, and the root of its weight over its relative noise."""
         at = Values(*(pick(part, case.arm) for part in surface.values(products).of_first_fit()))
         if self.task.logistic:
-            variance = (at.mean * (1 - at.mean)).clamp_min(0.02 * max(self.level * (1 - self.level), 1e-6))
+            variance = (at.mean * (1 - at.mean)).clamp_min(LEAST_VARIANCE * max(self.level * (1 - self.level), 1e-6))
         else:
             variance = self._log_variance(at, case).exp()
         return at, (case.weight / (self._weight_unit * variance)).sqrt()

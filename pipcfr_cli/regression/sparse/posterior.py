@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pipcfr_cli.regression.inputs import EPS
 from pipcfr_cli.regression.sparse.mixtures import Mixtures
 from pipcfr_cli.regression.sparse.terms import FREE, Family
 
 FIRST_PRIOR = 30.0  # in squared standard errors
-PACE = 0.7
-TINY = 1e-9
+PACE, TOLERANCE = 0.7, 0.01  # the damping of the priors' updates; the change in shrinkage that ends them
+TINY = 1e-9  # the prior variance of a term that is left out
 STIFFNESS = 0.005  # holds a link parameter still where the terms could do its work just as well
 
 
@@ -33,13 +34,13 @@ class Posterior:
     mean: Tensor
     covariance: Tensor
     kept: Tensor  # the share of each coefficient's own estimate that shrinkage keeps
-    included: Tensor  # the chance that a coefficient is in a slab
+    included: Tensor  # the probability that a coefficient is in a slab
     prior: Tensor  # the Gaussian variances that stand in for the priors, in squared standard errors
 
 
 @dataclass(frozen=True)
 class Link:
-    """A surface's bends and stretches."""
+    """A surface's Box-Cox parameters and proportional effects."""
 
     now: Tensor
     scale: Tensor  # the size at which each changes the link greatly
@@ -48,7 +49,8 @@ class Link:
 
 def shrink(problem: Problem, families: Sequence[Family], start: Tensor, iterations: int) -> Posterior:
     """Each coefficient is judged by its estimate with all the others fitted but no prior of its own, and is given the
-    Gaussian prior that shrinks this estimate as its family's mixture would; then the whole is solved again.
+    Gaussian prior that shrinks this estimate as its family's mixture would; then the whole is solved again, much as
+    in expectation propagation (Minka, 2001).
 
     `start` is the first guess at `Posterior.prior`; 0 leaves a coefficient out.
     """
@@ -70,9 +72,9 @@ def shrink(problem: Problem, families: Sequence[Family], start: Tensor, iteratio
         kept = (1 - lost).clamp_min(1e-14)
         variance = prior * lost / kept
         share = mixtures.shares(mean / kept, variance * problem.inflation)
-        if iteration == iterations or (iteration > 4 and ((share - kept) * learned).abs().max() < 0.01):
+        if iteration == iterations or (iteration > 4 and ((share - kept) * learned).abs().max() < TOLERANCE):
             break
-        wanted = (variance * share / (1 - share).clamp_min(1e-12)).clamp(1e-6, flat)
+        wanted = (variance * share / (1 - share).clamp_min(EPS)).clamp(1e-6, flat)
         move = (wanted / prior).log() * learned
         # Terms that can stand in for each other swing together; a prior that turns back slows down.
         pace = torch.where(move * last_move < 0, pace / 2, (1.2 * pace).clamp_max(PACE))
@@ -104,10 +106,10 @@ def shrink_with_link(
     follow = found.covariance @ cross
     stiffness = STIFFNESS * precision[:, rest, rest].diagonal(dim1=1, dim2=2)
     own = precision[:, rest, rest] - cross.mT @ follow + (stiffness + link.scale.pow(-2)).diag_embed()
-    pull = score[:, rest] - (follow.mT @ score[:, terms, None])[..., 0] + stiffness * link.now
-    kinds = [Family("common bend", 3)] + [Family("link", 10)] * (2 * arms - 1)
+    gradient = score[:, rest] - (follow.mT @ score[:, terms, None])[..., 0] + stiffness * link.now
+    kinds = [Family("common Box-Cox", 3)] + [Family("link", 10)] * (2 * arms - 1)
     first = torch.full_like(link.now, FIRST_PRIOR)
-    moved = shrink(Problem(own, pull, problem.inflation[rest], problem.rows), kinds, first, min(iterations, 6))
+    moved = shrink(Problem(own, gradient, problem.inflation[rest], problem.rows), kinds, first, min(iterations, 6))
 
     used, step = moved.kept > 0.1, link.reach * link.scale
     wanted = (moved.mean * used).clamp(link.now - step, link.now + step).clamp(-1.5 * link.scale, 1.5 * link.scale)

@@ -17,7 +17,7 @@ from pipcfr_cli.regression.sparse.terms import MOST_CONDITIONS, Product, Spline
 Condition = tuple[int, int, bool]  # a place in the live columns, a bin, and whether the rows lie above it
 
 LEAST_GAIN = 20.0  # in chi-square, for one more condition
-SEARCHED_CHUNKS = 4
+SEARCHED_CHUNKS = 4  # bounds the cost
 
 
 def find_segment(residuals: Sequence[PartialResidual], live: Sequence[Catalogue], slot: int, team: Team) -> Product:
@@ -26,10 +26,10 @@ def find_segment(residuals: Sequence[PartialResidual], live: Sequence[Catalogue]
     columns = torch.tensor([column.shapes[0].column for column in live])
     edges = torch.stack([column.edges for column in live]).to(team.device)
     residuals = residuals[:SEARCHED_CHUNKS]
-    bins = torch.cat([torch.searchsorted(edges, left.inputs.take(columns)) for left in residuals], 1).T.contiguous()
-    channel = torch.cat([left.channels[slot] for left in residuals])
-    pulls = torch.stack([channel * torch.cat([left.residual + left.effect for left in residuals]), channel.square()])
-    score, mass = team.sum(pulls.sum(1)).cpu()
+    bins = torch.cat([torch.searchsorted(edges, part.inputs.take(columns)) for part in residuals], 1).T.contiguous()
+    channel = torch.cat([part.channels[slot] for part in residuals])
+    moments = torch.stack([channel * torch.cat([part.residual + part.effect for part in residuals]), channel.square()])
+    score, mass = team.sum(moments.sum(1)).cpu()
     starts = BINS * torch.arange(len(live), device=team.device)
 
     def best_beside(conditions: Sequence[Condition]) -> tuple[float, Condition]:
@@ -38,7 +38,7 @@ def find_segment(residuals: Sequence[PartialResidual], live: Sequence[Catalogue]
             inside &= (bins[:, place] > cut) == above
         rows = inside.nonzero().flatten()
         cells = (bins[rows] + starts).flatten()
-        sums = [sum_by(cells, each.repeat_interleave(len(live)), BINS * len(live)) for each in pulls[:, rows]]
+        sums = [sum_by(cells, each.repeat_interleave(len(live)), BINS * len(live)) for each in moments[:, rows]]
         below = team.sum(torch.stack(sums, 1)).cpu().view(len(live), BINS, 2).cumsum(1)
         sides = torch.stack([below, below[:, -1:] - below])[:, :, :-1]
         size = sides[..., 1] * (1 - sides[..., 1] / mass)

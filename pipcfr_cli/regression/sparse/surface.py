@@ -12,9 +12,8 @@ from torch import Tensor
 from pipcfr_cli.regression.inputs import Inputs, pick
 from pipcfr_cli.regression.sparse.terms import Basis
 
-MAX_EXPONENT = 7.0
-MARGIN = 0.5  # in the exponent
-STRAIGHT = 2.0**-20  # stands in for a bend of 0
+MAX_EXPONENT, MARGIN = 7.0, 0.5  # the link is cut off at this exponent, and this far past those in the data
+STRAIGHT = 2.0**-20  # stands in for a Box-Cox parameter of 0
 PERTURBATION = 0.02  # of a standard deviation: small enough for the link to be straight
 
 
@@ -34,11 +33,11 @@ class Values(NamedTuple):
 
 @dataclass(frozen=True)
 class Surface:
-    """With g(u) = (exp(bend * u) - 1) / bend, an arm's mean is g(inside) + stretch * g(shared) + outside.
+    """With g(u) = (exp(λu) - 1) / λ, an arm's mean is g(inside) + proportion * g(shared) + outside.
 
-    So the bend runs from no link, at 0, to a log link, and the stretch is an effect in proportion to the baseline.
-    For a 0/1 target the mean is sigmoid(inside + stretch * shared). The parameters are the terms' coefficients,
-    a bend for all arms, a further bend for each, and a stretch for each but the control.
+    The Box-Cox (1964) parameter λ runs from no link, at 0, to a log link. For a 0/1 target the mean is
+    sigmoid(inside + proportion * shared). The parameters are the terms' coefficients, a λ for all arms, a further λ
+    for each, and a proportional effect for each but the control.
     """
 
     basis: Basis
@@ -48,11 +47,10 @@ class Surface:
     logistic: bool
     level: float  # the target's mean
     parameters: Tensor  # [fits, parameters]: from all rows, then leaving out each fold
-    limits: Tensor  # [2, arms, 1] the least and most that an arm's sums may be as they enter a bent link
+    limits: Tensor  # [2, arms, 1] the least and most that an arm's sums may be as they enter a curved link
     low: float = 0.0  # the mean is low + span * what is fitted
     span: float = 1.0
-    # The posterior's axes that most move the effects, times WOBBLE [axes, parameters]; then, for each effect, its mean
-    # variance along the other axes.
+    # The posterior's axes [axes, parameters] that most move the effects; each effect's mean variance along the rest.
     perturbations: Tensor = field(default_factory=lambda: torch.zeros(0, 0))
     extra_variance: Tensor = field(default_factory=lambda: torch.zeros(0))
 
@@ -81,9 +79,8 @@ class Surface:
         """The means, and the posterior variance of each effect [arms - 1, rows]."""
         means = self._perturbed.fitted_means(self.basis.evaluate(inputs), slice(None))
         effects = means[:, 1:] - means[:, :1]
-        variance = (effects[1:] - effects[:1]).square_().sum(0) / PERTURBATION**2 + self.span**2 * self.extra_variance[
-            :, None
-        ]
+        variance = (effects[1:] - effects[:1]).square_().sum(0) / PERTURBATION**2
+        variance = variance + self.span**2 * self.extra_variance[:, None]
         return means[0] if inputs.fold is None else self.means(inputs), variance
 
     def fitted_means(self, products: Tensor, fits: slice) -> Tensor:
@@ -112,13 +109,10 @@ class Surface:
             slope = shared_slope = at.mean * (1 - at.mean)
             by_box_cox, by_proportion = torch.zeros_like(slope), slope * at.shared
         else:
-            (slope, by_box_cox), (shared_slope, shared_by_box_cox) = (
-                inverse_box_cox_slopes(u, at.box_cox) for u in (at.inside, at.shared)
-            )
-            by_box_cox, by_proportion = (
-                by_box_cox + at.proportion * shared_by_box_cox,
-                inverse_box_cox(at.shared, at.box_cox),
-            )
+            slope, by_box_cox = inverse_box_cox_slopes(at.inside, at.box_cox)
+            shared_slope, shared_by_box_cox = inverse_box_cox_slopes(at.shared, at.box_cox)
+            by_box_cox = by_box_cox + at.proportion * shared_by_box_cox
+            by_proportion = inverse_box_cox(at.shared, at.box_cox)
         channels = torch.cat([(slope + at.proportion * shared_slope)[None], codes[1:] * slope, codes])
         return channels, torch.cat([by_box_cox[None], own * by_box_cox, codes[1 : self.arms] * by_proportion])
 
@@ -153,13 +147,9 @@ class Surface:
         """The surface with just the `chosen` [terms]."""
         basis, row = Basis.of([self.basis.products[k] for k in self.row[chosen].tolist()], chosen.device)
         kept = torch.cat([chosen, chosen.new_ones(2 * self.arms)])
-        parameters, perturbations = (
-            self.parameters[:, kept],
-            self.perturbations[:, kept] if len(self.perturbations) else self.perturbations,
-        )
-        return replace(
-            self, basis=basis, row=row, channel=self.channel[chosen], parameters=parameters, perturbations=perturbations
-        )
+        axes = self.perturbations[:, kept] if len(self.perturbations) else self.perturbations
+        fewer = replace(self, basis=basis, row=row, channel=self.channel[chosen])
+        return replace(fewer, parameters=self.parameters[:, kept], perturbations=axes)
 
     @cached_property
     def _weights(self) -> Tensor:
@@ -171,16 +161,14 @@ class Surface:
 
     @cached_property
     def _link(self) -> tuple[Tensor, Tensor]:
-        """[fits, arms, 1] each arm's bend and stretch."""
-        common, box_coxes, proportions = self.parameters[:, len(self.row) :, None].split(
-            [1, self.arms, self.arms - 1], 1
-        )
-        box_coxes = common + box_coxes
-        return torch.where(box_coxes.abs() < STRAIGHT, STRAIGHT, box_coxes), self.codes[:, 1 : self.arms] @ proportions
+        """[fits, arms, 1] each arm's λ and proportional effect."""
+        common, own, proportions = self.parameters[:, len(self.row) :, None].split([1, self.arms, self.arms - 1], 1)
+        box_cox = common + own
+        return torch.where(box_cox.abs() < STRAIGHT, STRAIGHT, box_cox), self.codes[:, 1 : self.arms] @ proportions
 
     @cached_property
     def _straight(self) -> Tensor | None:
-        """[fits, arms, basis] if no link bends: the means are then one matrix product."""
+        """[fits, arms, basis] if every link is straight: the means are then one matrix product."""
         box_cox, proportion = self._link
         if self.logistic or (box_cox != STRAIGHT).any():
             return None

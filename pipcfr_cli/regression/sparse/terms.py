@@ -53,7 +53,7 @@ class Basis:
     """Distinct products, ready to evaluate."""
 
     columns: Tensor  # [shapes], rising
-    shapes: Tensor  # [5, shapes, 1]: the numbers of each Shape
+    shapes: Tensor  # [5, shapes, 1]: the numbers of each Spline
     pairs: Tensor  # [2, products of two] rows of the values to multiply
     triples: Tensor  # [3, products of three]
     segments: Tensor  # [MOST_CONDITIONS, longer products], padded with the row of ones

@@ -9,7 +9,7 @@ from pipcfr_cli.regression.inputs import ChunkStream
 from pipcfr_cli.regression.sparse.likelihood import Sums
 from pipcfr_cli.regression.sparse.surface import PERTURBATION, Surface, Values
 
-AXES = 8
+AXES = 8  # each costs one more evaluation in scoring
 
 
 def with_uncertainty(surface: Surface, covariance: Tensor, sums: Sums, stream: ChunkStream) -> Surface:
@@ -28,8 +28,5 @@ def with_uncertainty(surface: Surface, covariance: Tensor, sums: Sums, stream: C
     energy = (moves @ moves.mT).cpu().double() / len(ones)
     axes = torch.linalg.eigh(energy.sum(0))[1][:, -AXES:]
     rest = energy.diagonal(dim1=1, dim2=2).sum(1) - ((energy @ axes) * axes).sum((1, 2))
-    return replace(
-        surface,
-        perturbations=(PERTURBATION * root @ axes).T.to(products),
-        extra_variance=rest.clamp_min(0).to(products),
-    )
+    perturbations = (PERTURBATION * root @ axes).T.to(products)
+    return replace(surface, perturbations=perturbations, extra_variance=rest.clamp_min(0).to(products))
