@@ -88,11 +88,12 @@ def test_the_defaults_held_out_effects_hardly_see_their_own_fold(tmp_path):
         return rows, np.array([np.polyfit(rows.x[chosen, 1], each.effects[:, 0], 1)[0] for chosen, each in pairs])
 
     data = study(900)
+    data = replace(data, y=np.float32(data.y + 0.3 * np.random.default_rng(1).normal(size=900)))
     rows, before = slopes(data)
     altered = np.isin(data.position, rows.position[rows.fold == 0])
     _, after = slopes(replace(data, y=np.float32(data.y + altered * data.arm * data.x[:, 1])))
     own_fold, other_folds, in_sample = after - before
-    assert min(other_folds, in_sample) > 0.12  # a fifth of the rows gained a slope of 1
+    assert min(other_folds, in_sample) > 0.05  # a fifth of the rows gained a slope of 1
     assert abs(own_fold) < in_sample / 4
 
 

@@ -11,7 +11,7 @@ from pipcfr_cli.regression import Inputs, Surface
 from pipcfr_cli.regression.inputs import pick
 from pipcfr_cli.regression.sparse.mixtures import SLABS, Mixtures
 from pipcfr_cli.regression.sparse.posterior import Problem, shrink
-from pipcfr_cli.regression.sparse.surface import Values, inverse_box_cox, inverse_box_cox_slopes
+from pipcfr_cli.regression.sparse.surface import inverse_box_cox, inverse_box_cox_slopes
 from pipcfr_cli.regression.sparse.terms import FREE, Basis, Family, Spline
 
 CPU = torch.device("cpu")
@@ -53,7 +53,7 @@ def test_a_surfaces_jacobian_matches_finite_differences(logistic):
     limits = torch.tensor([-torch.inf, torch.inf]).double()[:, None, None].expand(2, 2, 1)
     surface = Surface(basis, row, channel, codes, logistic, 0.3, parameters, limits)
     products, arm = basis.evaluate(Inputs((X,))), torch.arange(200) % 2
-    at = Values(*(pick(part, arm) for part in surface.values(products).of_first_fit()))
+    at = surface.values(products).in_arm(arm)
 
     def moved(step):
         means = replace(surface, parameters=parameters + step * torch.eye(9).double()).values(products, slice(None))

@@ -8,10 +8,8 @@ from torch import Tensor
 
 from pipcfr_cli.nuisance.pilot import DEGREE, Pilot
 from pipcfr_cli.nuisance.propensity import PILOT, PROPENSITIES
-from pipcfr_cli.regression import Chunk, ChunkStream, Noise
-from pipcfr_cli.regression.inputs import indicators
+from pipcfr_cli.regression import Chunk, ChunkStream, Noise, fit_noise, indicators
 from pipcfr_cli.regression.levels import EVIDENT, RandomEffects, Residuals, fit_levels, intraclass_correlation
-from pipcfr_cli.regression.noise import fit_noise
 
 ASSIGNED = 0.9  # the share of the treatment's variance between groups, from which whole groups were assigned
 KEPT_ROWS = 4_000_000  # up to here, the residuals of all rows are made once
@@ -66,12 +64,11 @@ def on_cpu(rows: Residuals) -> Residuals:
     return Residuals(*(part.cpu() for part in rows))
 
 
-def fit_adjustment(stream: ChunkStream, sample: Chunk, pilot: Pilot) -> Adjustment:
+def fit_adjustment(stream: ChunkStream, pilot: Pilot) -> Adjustment:
+    sample = stream.common(with_s=False)
     store, rows, arms = stream.store, sample.rows, len(pilot.arm_levels)
 
-    def levels(
-        residuals: Callable[[Chunk], Residuals], groupings: list[int], outcome: Tensor | None = None
-    ) -> RandomEffects:
+    def levels(residuals: Callable[[Chunk], Residuals], among: list[int], y: Tensor | None = None) -> RandomEffects:
         kept: list[Residuals] = []
 
         def everything() -> Iterable[Residuals]:
@@ -79,7 +76,7 @@ def fit_adjustment(stream: ChunkStream, sample: Chunk, pilot: Pilot) -> Adjustme
                 kept.extend(on_cpu(residuals(chunk)) for chunk in stream.everything())
             return kept or (on_cpu(residuals(chunk)) for chunk in stream.everything())
 
-        return fit_levels(on_cpu(residuals(sample)), everything, groupings, store.team, outcome)
+        return fit_levels(on_cpu(residuals(sample)), everything, among, store.team, y)
 
     given = indicators(rows.arm, arms).T.cpu()
     groupings = list(range(rows.groups.shape[1]))

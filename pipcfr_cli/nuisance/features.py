@@ -10,14 +10,10 @@ from pipcfr_cli.engine import Job, stage
 from pipcfr_cli.nuisance.adjustment import Adjustment, fit_adjustment
 from pipcfr_cli.nuisance.pilot import DEGREE, Pilot
 from pipcfr_cli.nuisance.propensity import ADJUSTMENT, PILOT, PROPENSITIES, Propensity, fit_propensity
-from pipcfr_cli.regression import Chunk, ChunkStream, Inputs, Surface, Target, Task
-from pipcfr_cli.regression.comparison import compare
-from pipcfr_cli.regression.inputs import pick
+from pipcfr_cli.regression import Chunk, ChunkStream, Family, Hint, Inputs, Surface, Target, Task, compare, learn, pick
 from pipcfr_cli.regression.networks import FoldNetworks, learn_networks, worth_a_network
 from pipcfr_cli.regression.sparse.dictionary import ALL_LINES
-from pipcfr_cli.regression.sparse.learn import learn
-from pipcfr_cli.regression.sparse.terms import FREE, Family
-from pipcfr_cli.regression.task import Hint
+from pipcfr_cli.regression.sparse.terms import FREE
 
 TEMPERED = 0.4  # beside a rare event, the rows that never have it would otherwise set the shape of every effect
 
@@ -59,11 +55,7 @@ class Features:
     def fit(job: Job) -> "Features":
         propensity, stream = fit_propensity(job)
         pilot = propensity.pilot
-
-        def adjust() -> Adjustment:
-            return fit_adjustment(stream, stream.common(with_s=False), pilot)
-
-        adjustment = stage(job, "adjustment", Adjustment, adjust)
+        adjustment = stage(job, "adjustment", Adjustment, lambda: fit_adjustment(stream, pilot))
         stream = stream.plus(lambda chunk: adjustment(pilot, chunk))
         expected, *prognosis = stream.places(PILOT)[: 1 + DEGREE]
         estimated, (*added, level, noise) = stream.places(PROPENSITIES), stream.places(ADJUSTMENT)

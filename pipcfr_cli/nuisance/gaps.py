@@ -10,10 +10,9 @@ from pipcfr_cli.nuisance.features import inputs_of
 from pipcfr_cli.nuisance.missing import CompletedOutcome
 from pipcfr_cli.nuisance.propensity import X, unanswered
 from pipcfr_cli.nuisance.weights import Weights
-from pipcfr_cli.regression import EPS, Chunk, Surface
-from pipcfr_cli.regression.inputs import AVERAGED_ROWS, each_fold, jackknife_variance, pick, weighted_mean
+from pipcfr_cli.regression import EPS, Chunk, Surface, pick, standardised, weighted_mean
+from pipcfr_cli.regression.inputs import AVERAGED_ROWS, each_fold, jackknife_variance
 from pipcfr_cli.regression.levels import effect_variance
-from pipcfr_cli.regression.logs import standardised
 from pipcfr_cli.stats.overlap import propensity_floor
 
 # How far the effect may differ among rows that the table cannot speak for, as standard deviations.

@@ -11,9 +11,7 @@ from torch import Tensor
 
 from pipcfr_cli.nuisance.features import Features
 from pipcfr_cli.nuisance.teacher import PostFeatures, Teacher, learn_teacher
-from pipcfr_cli.regression import Chunk, Surface
-from pipcfr_cli.regression.inputs import pick, sum_by
-from pipcfr_cli.regression.sparse.learn import learn
+from pipcfr_cli.regression import Chunk, Surface, learn, pick, sum_by
 from pipcfr_cli.stats.overlap import propensity_floor
 
 MOST_WAVES, FEWEST_ROWS = 3, 10  # each wave costs two fits, and needs rows to fit them

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from pipcfr_cli.encoding.rows import CLUSTERS
 from pipcfr_cli.engine import Rows
-from pipcfr_cli.regression import Chunk, Inputs
+from pipcfr_cli.regression import Chunk, Inputs, indicators, standardised, sum_by
 from pipcfr_cli.regression.factors import Factors
-from pipcfr_cli.regression.inputs import indicators, sum_by
-from pipcfr_cli.regression.logs import Logs, find_logs, standardised
+from pipcfr_cli.regression.inputs import strongest
+from pipcfr_cli.regression.logs import Logs, find_logs
 from pipcfr_cli.regression.smoother import Lines, Smoother, fit_smoother
 
 DEGREE = 4  # of the polynomials in the prognosis
@@ -92,14 +92,13 @@ def fit_pilot(sample: Chunk, factors: Factors, arms: int, clustered: bool) -> Pi
 
 def choose_lines(inputs: Inputs, factors: Factors, targets: Tensor) -> tuple[Lines, Lines]:
     """The inputs that get a line, and those that get waves too. A wide table's factors speak for what is left out."""
-    columns = factors.columns
-    coarse = factors.coarse.tolist()
+    columns, coarse = factors.columns, factors.coarse.tolist()
     lines = Lines.of(inputs, [*columns[:MOST_LINES], *coarse, *(factors.places if len(columns) > MOST_LINES else ())])
     if len(columns) <= MOST_LEADING:
         return lines, Lines.of(inputs, columns)
     values, targets = lines(inputs), standardised(targets)
     shapes = (standardised(shape) @ targets.T for shape in (values, values.abs()))
     chi_square = torch.cat(list(shapes), 1).square().amax(1) / values.shape[1]
-    top = chi_square.topk(MOST_LEADING - len(few := factors.places[: MOST_LEADING // 4]))
-    related = lines.columns[top.indices[top.values > RELATED].cpu()].tolist()
+    few = factors.places[: MOST_LEADING // 4]
+    related = lines.columns[strongest(chi_square, MOST_LEADING - len(few), RELATED).cpu()].tolist()
     return lines, Lines.of(inputs, {*related, *few} - {*coarse})

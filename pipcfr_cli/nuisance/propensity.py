@@ -7,11 +7,8 @@ from torch import Tensor
 
 from pipcfr_cli.engine import Job, stage
 from pipcfr_cli.nuisance.pilot import DEGREE, Pilot, assignments, design_effect, fit_pilot
-from pipcfr_cli.regression import Chunk, ChunkStream, Inputs, Surface
+from pipcfr_cli.regression import Chunk, ChunkStream, Family, Hint, Inputs, Surface, learn
 from pipcfr_cli.regression.factors import Factors, find_factors
-from pipcfr_cli.regression.sparse.learn import learn
-from pipcfr_cli.regression.sparse.terms import Family
-from pipcfr_cli.regression.task import Hint
 
 X, FACTORS, PILOT, PROPENSITIES, ADJUSTMENT, LEARNED = range(6)  # the blocks of the inputs
 

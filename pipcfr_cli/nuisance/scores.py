@@ -14,8 +14,7 @@ from pipcfr_cli.nuisance.gaps import Gaps, find_gaps
 from pipcfr_cli.nuisance.missing import CompletedOutcome, complete
 from pipcfr_cli.nuisance.propensity import Propensity
 from pipcfr_cli.nuisance.weights import Weights, fit_weights
-from pipcfr_cli.regression import Chunk, Surface, Target
-from pipcfr_cli.regression.inputs import pick
+from pipcfr_cli.regression import Chunk, Surface, Target, pick
 from pipcfr_cli.stats.scores import doubly_robust
 
 REVISION = 1  # raise it when a stage of the nuisance models or of the default changes: checkpoints then redo them all

@@ -7,12 +7,8 @@ from torch import Tensor
 
 from pipcfr_cli.engine import stage
 from pipcfr_cli.nuisance.features import Features
-from pipcfr_cli.regression import Chunk, Inputs, Surface, Target, Task
-from pipcfr_cli.regression.comparison import compare
-from pipcfr_cli.regression.factors import principal_axes
-from pipcfr_cli.regression.inputs import pick
+from pipcfr_cli.regression import Chunk, Inputs, Surface, Target, Task, compare, learn, pick, principal_axes
 from pipcfr_cli.regression.networks import FoldNetworks, learn_networks, worth_a_network
-from pipcfr_cli.regression.sparse.learn import learn
 
 COMPONENTS = 48  # a wider S is summarised by this many principal components
 

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from pipcfr_cli.nuisance.features import Features
-from pipcfr_cli.regression import Chunk
-from pipcfr_cli.regression.inputs import indicators
+from pipcfr_cli.regression import Chunk, indicators
 from pipcfr_cli.regression.smoother import Smoother
 from pipcfr_cli.stats.overlap import propensity_floor
 

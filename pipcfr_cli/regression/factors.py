@@ -84,7 +84,7 @@ def find_factors(job: Job) -> Factors:
         x = torch.cat([rows.x.T, logs(rows.x.T)])
         usable = (x.amin(1) < x.amax(1)).index_fill(0, logs.columns, False)
         coarse = torch.zeros_like(usable)
-        if job.store.clustered:  # one cluster's indicator could only learn its arm and outcomes by heart
+        if job.store.clustered:  # one cluster's indicator could only memorise it
             usable &= (sum_by(rows.cluster, (x.T != 0).float(), CLUSTERS) > 0).sum(0) > 1
             sizes = rows.cluster.bincount(minlength=CLUSTERS)
             if (sizes > 0).sum() < FEW_CLUSTERS:
@@ -97,8 +97,7 @@ def find_factors(job: Job) -> Factors:
         real = variances > max(2, 1.3 * (1 + (int(usable.sum()) / x.shape[1]) ** 0.5) ** 2)
         variances, axes = variances[real], axes[real]
         loadings = axes / scale / variances[:, None].sqrt()
-        return Factors(
-            loadings, loadings @ mean, 1 - variances @ axes.square(), logs, usable, coarse.nonzero().flatten()
-        )
+        own_share = 1 - variances @ axes.square()
+        return Factors(loadings, loadings @ mean, own_share, logs, usable, coarse.nonzero().flatten())
 
     return stage(job, "factors", Factors, compute)

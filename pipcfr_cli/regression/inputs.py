@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import accumulate
 
 import torch
@@ -58,6 +58,9 @@ class Chunk:
     def held_out(self) -> Inputs:
         return replace(self.inputs, fold=self.rows.fold)
 
+    def plus(self, step: Callable[["Chunk"], Tensor]) -> "Chunk":
+        return Chunk(self.rows, self.inputs.plus(step(self)))
+
     def only(self, chosen: Tensor) -> "Chunk":
         if chosen.all():
             return self
@@ -65,8 +68,7 @@ class Chunk:
 
 
 def as_chunk(rows: Rows) -> Chunk:
-    inputs = Inputs((rows.x.T.contiguous(),))
-    return Chunk(replace(rows, x=rows.x.new_empty(len(rows), 0)), inputs)
+    return Chunk(replace(rows, x=rows.x.new_empty(len(rows), 0)), Inputs((rows.x.T.contiguous(),)))
 
 
 @dataclass(frozen=True)
@@ -96,14 +98,10 @@ class ChunkStream:
         return range(sum(widths[:-1]), sum(widths))
 
     def plus(self, step: Callable[[Chunk], Tensor]) -> "ChunkStream":
-        sample = [Chunk(chunk.rows, chunk.inputs.plus(step(chunk))) for chunk in self.sample]
-        return replace(self, sample=sample, steps=(*self.steps, step))
+        return replace(self, sample=[chunk.plus(step) for chunk in self.sample], steps=(*self.steps, step))
 
     def chunk(self, rows: Rows) -> Chunk:
-        chunk = as_chunk(rows)
-        for step in self.steps:
-            chunk = Chunk(chunk.rows, chunk.inputs.plus(step(chunk)))
-        return chunk
+        return reduce(Chunk.plus, self.steps, as_chunk(rows))
 
     def common(self, with_s: bool) -> Chunk:
         """Some tens of thousands of rows, the same in every process."""
@@ -113,10 +111,8 @@ class ChunkStream:
         ends = accumulate(len(chunk.rows) for chunk in self.sample)
         parts = self.sample[: 1 + sum(end < size for end in ends)]
         blocks = zip(*(chunk.inputs.blocks for chunk in parts), strict=True)
-        rows = joined(
-            [chunk.rows if with_s else replace(chunk.rows, s=chunk.rows.s[:, :0]) for chunk in parts], torch.cat
-        )
-        return Chunk(rows, Inputs(tuple(torch.cat(block, 1) for block in blocks)))
+        rows = [chunk.rows if with_s else replace(chunk.rows, s=chunk.rows.s[:, :0]) for chunk in parts]
+        return Chunk(joined(rows, torch.cat), Inputs(tuple(torch.cat(block, 1) for block in blocks)))
 
     def everything(self) -> Iterator[Chunk]:
         if self.sample_rows == self.store.rows:
@@ -153,6 +149,12 @@ def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
 
 def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
     return values @ weight / weight.sum().clamp_min(EPS)
+
+
+def strongest(scores: Tensor, most: int, above: float) -> Tensor:
+    """Up to `most` flat indices of scores above a threshold, the highest first."""
+    top = scores.flatten().topk(min(most, scores.numel()))
+    return top.indices[top.values > above]
 
 
 def indicators(arm: Tensor, arms: int) -> Tensor:

@@ -87,7 +87,7 @@ def intraclass_correlation(groups: Tensor, values: Tensor, weight: Tensor) -> In
     return Intraclass(len(groups.unique()), evidence, pairs(scores) / max(pairs(weight) * variance, EPS))
 
 
-def cross_correlation_test(groups: Tensor, first: Tensor, second: Tensor) -> float:
+def cross_correlation(groups: Tensor, first: Tensor, second: Tensor) -> float:
     """By how many standard errors one row's `first` goes with the `second` of the other rows of its group."""
     sums = group_sums(groups, torch.stack([first, second, first * second], 1))
     products = sums[:, 0] * sums[:, 1] - sums[:, 2]
@@ -118,25 +118,23 @@ def fit_levels(
     outcomes predict a row's treatment, and they are pooled ever less as the evidence grows, towards fixed effects.
     """
     parts: list[RandomEffect] = []
-    targets = sample.values.shape[1]
+    targets, weight = sample.values.shape[1], sample.weight
 
     def fitted(grouping: int, cells: int, pooling: float, others: list[RandomEffect]) -> RandomEffect:
         sums = torch.zeros(cells, targets + 1)
-        for groups, values, weight in everything():
+        for groups, values, mass in everything():
             residual = values - RandomEffects(tuple(others))(groups, targets)
-            both = torch.cat([residual, torch.ones(len(residual), 1)], 1) * weight[:, None]
+            both = torch.cat([residual, torch.ones(len(residual), 1)], 1) * mass[:, None]
             sums.index_add_(0, groups[:, grouping].long() % cells, both)
         sums = team.sum(sums.to(team.device)).cpu()
         return RandomEffect(grouping, sums[:, :-1], sums[:, -1], pooling)
 
     while groupings:
         residual = sample.values - RandomEffects(tuple(parts))(sample.groups, targets)
-        found = {k: intraclass_correlation(sample.groups[:, k], residual, sample.weight) for k in groupings}
+        found = {k: intraclass_correlation(sample.groups[:, k], residual, weight) for k in groupings}
         if outcome is not None:
             for grouping, alike in found.items():
-                tied = cross_correlation_test(
-                    sample.groups[:, grouping], residual.sum(1) * sample.weight, outcome * sample.weight
-                )
+                tied = cross_correlation(sample.groups[:, grouping], residual.sum(1) * weight, outcome * weight)
                 if tied > max(alike.evidence, EVIDENT):
                     found[grouping] = alike._replace(evidence=tied, share=0.5)
         best = max(found, key=lambda grouping: found[grouping].evidence)

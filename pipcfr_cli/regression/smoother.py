@@ -11,7 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pipcfr_cli.regression.inputs import EPS, Chunk, Inputs, pick
+from pipcfr_cli.regression.inputs import EPS, Chunk, Inputs, pick, strongest
 from pipcfr_cli.regression.logs import ranks, spread
 from pipcfr_cli.regression.ridge import Ridge, fit_ridge
 
@@ -83,7 +83,7 @@ class Smoother:
 
     @cached_property
     def _straight(self) -> tuple[Tensor, Tensor]:
-        """The slopes and intercepts of the lines on the inputs as they stand, which spares a copy of a wide block."""
+        """Slopes and intercepts on the raw inputs, which spares a copy of a wide block."""
         columns = self.lines.columns
         slopes = self.ridge.coefficients[..., : len(columns)] / self.lines.spread.T
         spread_out = slopes.new_zeros(*slopes.shape[:2], int(columns.max()) + 1 if len(columns) else 0)
@@ -125,10 +125,8 @@ def wave_scales(inputs: Tensor, residual: Tensor, design_effect: float) -> list[
         return groups
     curves, pairs = nonlinearity_scores(inputs, residual, design_effect)
     axes = torch.eye(width, device=inputs.device)
-    top = curves.topk(min(MOST_CURVES, width))
-    directions = [axes[top.indices[top.values > NONLINEAR]].repeat(CURVE_WAVES, 1)]
-    top = pairs.triu(1).flatten().topk(min(len(PAIR_WAVES), width))
-    for cell, waves in zip(top.indices[top.values > NONLINEAR].tolist(), PAIR_WAVES, strict=False):
+    directions = [axes[strongest(curves, MOST_CURVES, NONLINEAR)].repeat(CURVE_WAVES, 1)]
+    for cell, waves in zip(strongest(pairs.triu(1), len(PAIR_WAVES), NONLINEAR).tolist(), PAIR_WAVES, strict=False):
         directions.append((axes[cell // width] + axes[cell % width]).expand(waves, width))
     return groups + [frequency * direction for direction in directions for frequency in FREQUENCIES]
 

@@ -7,9 +7,7 @@ import torch
 from torch import Tensor
 
 from pipcfr_cli.nuisance import Features
-from pipcfr_cli.regression import EPS, Chunk, Inputs, Surface, Task
-from pipcfr_cli.regression.comparison import compare
-from pipcfr_cli.regression.inputs import pick
+from pipcfr_cli.regression import EPS, Chunk, Inputs, Surface, Task, compare, pick
 
 CANCELLED = 0.01  # where two parts' effects cancel, this share of them is taken to stay behind as error
 SELECTION = 0.03  # of the effects' variance: what a posterior misses, since it takes its terms and features as given

@@ -55,9 +55,7 @@ def centred(
         return [(score - each.effect).square() / variance, 1 / variance, score / variance, variance.log()]
 
     noise, precision, weighted_score, typical = means(stream.sample[:FIRST_CHUNKS], sizes)[..., None]
-    size = (
-        weighted_score / precision
-    ).square() + 4 * noise / precision / rows  # squared, and at least two standard errors
+    size = (weighted_score / precision).square() + 4 * noise / precision / rows  # at least two errors, squared
     # A yes-or-no outcome has no tail: its noisiest rows are those with the most events, and often the most effect.
     threshold = torch.inf if nuisance.features.job.outcome.kind == "binary" else NOISY * typical.exp()
 

@@ -12,9 +12,9 @@ from pipcfr_cli.methods.default.blend import Blend
 from pipcfr_cli.methods.default.patterns import Pattern, SmoothBasis
 from pipcfr_cli.methods.default.student import Candidates, Effects, Student
 from pipcfr_cli.nuisance import Features, Nuisance
-from pipcfr_cli.regression import EPS, Chunk
+from pipcfr_cli.regression import EPS, Chunk, pick
 from pipcfr_cli.regression.averaging import Evidence, Prior, average, contrast, level_of
-from pipcfr_cli.regression.inputs import each_fold, jackknife_variance, pick
+from pipcfr_cli.regression.inputs import each_fold, jackknife_variance
 
 LEVEL, SLOPE, HUMP, BLEND, MULTIPLYING, PATTERNS = range(6)  # the places of the coefficients
 AXES = 12  # of the posterior, that are saved

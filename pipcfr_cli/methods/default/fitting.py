@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pipcfr_cli.engine import stage
+from pipcfr_cli.engine import Prediction, Rows, stage
 from pipcfr_cli.methods.default.blend import Blend, mix, weigh
 from pipcfr_cli.methods.default.centring import centred
 from pipcfr_cli.methods.default.distilling import Distillation
@@ -16,9 +16,7 @@ from pipcfr_cli.methods.result import Contribution, Fit, Response
 from pipcfr_cli.nuisance import Features, Nuisance, PostFeatures, Teacher, learn_teacher
 from pipcfr_cli.nuisance.scores import outcome_target, restored
 from pipcfr_cli.nuisance.teacher import observed_outcome
-from pipcfr_cli.regression import EPS, Chunk, Inputs, Noise, Surface
-from pipcfr_cli.regression.inputs import pick
-from pipcfr_cli.regression.sparse.learn import learn
+from pipcfr_cli.regression import EPS, Chunk, Inputs, Noise, Surface, learn, pick
 
 USEFUL_TEACHER = 0.01  # the share of noise that it must remove
 LEAST_RATIO, OVER_OUTCOME = 4.0, 1.5  # a response's signal-to-noise ratio must beat this, plus this times Y's
@@ -57,13 +55,11 @@ def fit(nuisance: Nuisance) -> Fit:
     if contribution:
         without, with_s = (each.outcomes(features.stream.head_inputs())[1].sqrt().mean() for each in students)
         contribution.narrowing = float(1 - with_s / without.clamp_min(EPS))
-    return Fit(
-        student.predict,
-        lambda rows: student.predict(rows.x, rows.fold),
-        features.curves,
-        contribution,
-        averages=averages.tolist(),
-    )
+
+    def held_out(rows: Rows) -> Prediction:
+        return student.predict(rows.x, rows.fold)
+
+    return Fit(student.predict, held_out, features.curves, contribution, averages=averages.tolist())
 
 
 @dataclass(frozen=True)
@@ -102,8 +98,9 @@ def learn_from_s(nuisance: Nuisance, axes: Tensor) -> tuple[Features, Blend, Con
     put_back = [0.0] * (nuisance.plain.arms - 1)
     if removed > USEFUL_TEACHER:
         features, adjusted, control_variate = learn_both_parts(features, teacher, y.weight_with_s)
-        weight = weigh(features, outcome, blend, Blend.sum_of(adjusted, control_variate), head_start=1)
-        blend = mix(blend, Blend.sum_of(adjusted, control_variate), weight)
+        both = Blend.sum_of(adjusted, control_variate)
+        weight = weigh(features, outcome, blend, both, head_start=1)
+        blend = mix(blend, both, weight)
         put_back = (weight * size(Blend.sum_of(control_variate).effects(features.stream.head_inputs()))).tolist()
     accounts = account_for(responses, blend, features.stream.head_inputs())
     return features, blend, Contribution(noise_removed=removed * bool(weight), responses=accounts, put_back=put_back)

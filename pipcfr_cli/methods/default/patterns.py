@@ -15,11 +15,8 @@ from pipcfr_cli.nuisance import Features
 from pipcfr_cli.nuisance.adjustment import noise_features
 from pipcfr_cli.nuisance.pilot import DEGREE, Pilot
 from pipcfr_cli.nuisance.propensity import PILOT
-from pipcfr_cli.regression import Chunk, Inputs, Noise
+from pipcfr_cli.regression import Chunk, Inputs, Noise, fit_noise, fit_ridge, indicators, weighted_mean
 from pipcfr_cli.regression.averaging import Evidence, Prior, average, contrast, level_of
-from pipcfr_cli.regression.inputs import indicators, weighted_mean
-from pipcfr_cli.regression.noise import fit_noise
-from pipcfr_cli.regression.ridge import fit_ridge
 from pipcfr_cli.regression.smoother import Lines, Waves
 
 WAVES = 128  # bounds the cost of scoring
@@ -80,9 +77,8 @@ def discriminant(features: Features, sample: Chunk, post: Tensor, outcome: Tenso
         return targets - fit_ridge([targets[:0], *groups], targets, weight, rows.fold)(torch.cat(groups), rows.fold)
 
     precision = weight * (-sample.inputs.take(torch.tensor([features.noise]))[0]).exp()
-    shown = residuals(
-        smooth, torch.cat([asinh_scaled(residuals([*smooth, amounts], post, precision), weight), outcome]), weight
-    )
+    of_s = asinh_scaled(residuals([*smooth, amounts], post, precision), weight)
+    shown = residuals(smooth, torch.cat([of_s, outcome]), weight)
     moved = features.propensities(sample)[1][:1] - (rows.arm == 0).float()
     return (moved - residuals([shown], moved, weight))[0]
 

@@ -9,10 +9,9 @@ from torch import Tensor
 from pipcfr_cli.nuisance import Features
 from pipcfr_cli.nuisance.propensity import LEARNED
 from pipcfr_cli.nuisance.teacher import COMPONENTS
-from pipcfr_cli.regression import Chunk
-from pipcfr_cli.regression.factors import principal_axes
-from pipcfr_cli.regression.inputs import indicators
-from pipcfr_cli.regression.logs import ROWS, Logs, find_logs, spread, standardised
+from pipcfr_cli.regression import Chunk, indicators, principal_axes, standardised
+from pipcfr_cli.regression.inputs import strongest
+from pipcfr_cli.regression.logs import ROWS, Logs, find_logs, spread
 
 MOST_RESPONSES = 3  # each costs a surface and its networks
 MODIFIERS, PAIRED_COLUMNS = 40, 24  # shapes of X along which a response may vary, and columns tried in pairs
@@ -64,11 +63,10 @@ def promising_shapes(x: Tensor, treatment_residual: Tensor, white: Tensor) -> Te
     shapes = []
     for kind in (x, standardised(x.abs()), standardised(paired[first].mul_(paired[second]))):
         scores = standing_out(kind, treatment_residual, white)
-        top = scores.topk(min(MODIFIERS, len(scores)))
-        shapes.append((kind[top.indices], top.values))
+        top = strongest(scores, MODIFIERS, CLEAR_SHAPE)
+        shapes.append((kind[top], scores[top]))
     best, scores = (torch.cat(side) for side in zip(*shapes, strict=True))
-    top = scores.topk(min(MODIFIERS, x.shape[1] // ROWS_A_COLUMN, len(scores)))
-    return best[top.indices[top.values > CLEAR_SHAPE]]
+    return best[strongest(scores, min(MODIFIERS, x.shape[1] // ROWS_A_COLUMN), CLEAR_SHAPE)]
 
 
 def find_directions(features: Features, has_s: Callable[[Chunk], Tensor]) -> Directions:

@@ -10,8 +10,7 @@ from pipcfr_cli.methods.default.blend import Blend
 from pipcfr_cli.methods.default.patterns import SmoothBasis
 from pipcfr_cli.nuisance.features import LearnedFeature, inputs_of
 from pipcfr_cli.nuisance.propensity import Propensity, unanswered
-from pipcfr_cli.regression import Inputs
-from pipcfr_cli.regression.inputs import pick
+from pipcfr_cli.regression import Inputs, pick
 
 
 @dataclass(frozen=True)

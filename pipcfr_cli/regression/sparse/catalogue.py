@@ -1,11 +1,13 @@
 """The shapes that a column can take, read off a sample of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import torch
 from torch import Tensor
 
+from pipcfr_cli.regression.inputs import Inputs
 from pipcfr_cli.regression.sparse.terms import Spline
 
 BINS = 64  # quantiles; every shape is scored from one histogram
@@ -22,6 +24,16 @@ class Catalogue:
     centres: Tensor  # [BINS] the mean of each bin
     table: Tensor  # [SHAPES, BINS] each shape at the centres; zeros past the last shape
     probability: Tensor  # [SHAPES] the prior probability of each
+
+    @property
+    def column(self) -> int:
+        return self.shapes[0].column
+
+
+def binned(inputs: Inputs, live: Sequence[Catalogue]) -> Tensor:
+    """[live, rows] each row's bin. The columns are in rising order."""
+    values = inputs.take(torch.tensor([each.column for each in live]))
+    return torch.searchsorted(torch.stack([each.edges for each in live]).to(values.device), values)
 
 
 def bounds() -> Tensor:

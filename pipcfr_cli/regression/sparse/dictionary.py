@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from pipcfr_cli.regression.inputs import strongest
 from pipcfr_cli.regression.sparse import growth
 from pipcfr_cli.regression.sparse.catalogue import Catalogue, catalogue, lines
 from pipcfr_cli.regression.sparse.segments import find_segment
@@ -66,8 +67,7 @@ class Dictionary:
                 found.setdefault(term, self.seeds.get(term, family))
 
         chi_square = growth.screen(residuals, [self._lines[column] for column in columns], team)
-        top = chi_square[0].flatten().topk(min(SCREENED_LINES, chi_square[0].numel()))
-        for cell in top.indices[top.values > SCREENED].tolist():
+        for cell in strongest(chi_square[0], SCREENED_LINES, SCREENED).tolist():
             slot, place = divmod(cell, len(columns))
             offer((self._lines[columns[place]],), slot, "lines", len(columns))
 

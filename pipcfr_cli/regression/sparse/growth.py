@@ -1,6 +1,6 @@
 """Growth: which new terms would best explain a surface's residuals, as in MARS (Friedman, 1991)."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from pipcfr_cli.engine import Team
-from pipcfr_cli.regression.inputs import Inputs, sum_by
-from pipcfr_cli.regression.sparse.catalogue import BINS, Catalogue
+from pipcfr_cli.regression.inputs import Inputs, strongest, sum_by
+from pipcfr_cli.regression.sparse.catalogue import BINS, Catalogue, binned
 from pipcfr_cli.regression.sparse.terms import MAX_ORDER, Basis, Product, Spline, Term
 
 STEMS, PROPOSALS = 80, 24  # in one round; they bound its cost
@@ -66,19 +66,15 @@ def choose_stems(terms: Sequence[Term], lines: Sequence[Spline], slots: Sequence
     return list(dict.fromkeys(ranked + [(product, slot) for product in mixed for slot in slots]))[:STEMS]
 
 
-def histograms(
-    residuals: Iterable[PartialResidual], stems: Sequence[Stem], live: Sequence[Catalogue], team: Team
-) -> Tensor:
+def histograms(residuals: Sequence[PartialResidual], stems: list[Stem], live: list[Catalogue], team: Team) -> Tensor:
     """[2, live, bins, stems] sums of stem times residual, and of stem squared. They give every shape's score."""
-    columns = torch.tensor([column.shapes[0].column for column in live])
-    edges = torch.stack([column.edges for column in live]).to(team.device)
     basis, row = Basis.of([product for product, _ in stems], team.device)
     slot = torch.tensor([slot for _, slot in stems], device=team.device)
     sums = torch.zeros(len(live), BINS, 2 * len(stems), device=team.device)
     for part in residuals:
         stem = basis.evaluate(part.inputs)[row].mul_(part.channels[slot])
         both = torch.cat([(stem * part.residual).T, stem.square_().T], 1)
-        for k, bins in enumerate(torch.searchsorted(edges, part.inputs.take(columns))):
+        for k, bins in enumerate(binned(part.inputs, live)):
             sums[k] += sum_by(bins, both, BINS)
     return torch.stack(team.sum(sums).cpu().split(len(stems), 2))
 
@@ -87,7 +83,7 @@ def rivals(terms: Sequence[Term], stems: Sequence[Stem], live: Sequence[Catalogu
     """[live, bins, stems] the strongest shape that each stem already has on each column, or 0."""
     found = torch.zeros(len(live), BINS, len(stems))
     stem_place = {stem: k for k, stem in enumerate(stems)}
-    column_place = {column.shapes[0].column: k for k, column in enumerate(live)}
+    column_place = {each.column: k for k, each in enumerate(live)}
     for stem, shape in (cut for term in reversed(terms) for cut in cuts(term)):
         if stem in stem_place and shape.column in column_place:
             k = column_place[shape.column]
@@ -107,15 +103,11 @@ def chi_squares(score: Tensor, mass: Tensor, rival: Tensor, table: Tensor) -> Te
 
 
 def propose(
-    residuals: Iterable[PartialResidual],
-    terms: Sequence[Term],
-    live: Sequence[Catalogue],
-    slots: Sequence[int],
-    team: Team,
+    residuals: Sequence[PartialResidual], terms: list[Term], live: list[Catalogue], slots: list[int], team: Team
 ) -> list[Proposal]:
     """The best extensions by a shape of one `live` column. Both they and `terms` come strongest first."""
     stems = choose_stems(terms, [column.shapes[0] for column in live], slots)
-    live = sorted(live, key=lambda column: column.shapes[0].column)
+    live = sorted(live, key=lambda each: each.column)
     score, mass = histograms(residuals, stems, live, team)
     fit = chi_squares(score, mass, rivals(terms, stems, live), torch.stack([column.table for column in live])) / 2
     log_prior = torch.stack([column.probability for column in live]).log()[..., None]
@@ -124,8 +116,7 @@ def propose(
     margin = evidence - torch.tensor([LEAST_EVIDENCE[len(product) + 1] for product, _ in stems])
 
     proposals: dict[tuple[int, ...], Proposal] = {}  # one for each slot and set of columns
-    top = margin.flatten().topk(min(6 * PROPOSALS, margin.numel()))
-    for cell in top.indices[top.values > 0].tolist():
+    for cell in strongest(margin, 6 * PROPOSALS, 0).tolist():
         k, place = divmod(cell, len(stems))
         stem, slot = stems[place]
         product = tuple(sorted((*stem, live[k].shapes[int(best[k, place])])))

@@ -80,8 +80,7 @@ class Likelihood:
         robust, totals = torch.zeros(size, device=device), torch.zeros(2, dtype=torch.float64, device=device)
         by_cluster = torch.zeros(CLUSTERS * clustered, size, device=device)
         for case in cases:
-            rows, products = case.chunk.rows, surface.basis.evaluate(case.chunk.inputs)
-            at, scale = self._factual(surface, products, case)
+            rows, (products, at, scale) = case.chunk.rows, self._factual(surface, case)
             both = products.new_empty(size + 1, len(rows))
             jacobian, residual = both[:-1], torch.mul(case.y - at.mean, scale, out=both[-1])
             surface.jacobian(products, at, case.arm, scale, out=jacobian)
@@ -107,14 +106,14 @@ class Likelihood:
         trial = replace(surface, parameters=surface.parameters + sizes[:, None] * change)
         deviances = torch.zeros_like(sizes)
         for case in self.sample[:FIRST_CHUNKS]:
-            products = surface.basis.evaluate(case.chunk.inputs)
+            products, _, scale = self._factual(surface, case)
             means = pick(trial.fitted_means(products, slice(None)).transpose(0, 1), case.arm)
             if self.task.logistic:
                 means = means.clamp(1e-6, 1 - 1e-6)
                 log_likelihood = case.y * means.log() + (1 - case.y) * (-means).log1p()
                 deviances -= 2 * log_likelihood @ case.weight / self._weight_unit
             else:
-                deviances += (case.y - means).square() @ self._factual(surface, products, case)[1].square() / noise
+                deviances += (case.y - means).square() @ scale.square() / noise
         deviances = self.team.sum(deviances).nan_to_num(torch.inf)
         return STEP_SIZES[int((deviances <= deviances.min() + STEP_SLACK).int().argmax())]
 
@@ -126,7 +125,7 @@ class Likelihood:
         if self.task.logistic:
             return 1.0, 0.0
         cases = self.sample[:FIRST_CHUNKS]
-        fitted = [(self._factual(surface, surface.basis.evaluate(case.chunk.inputs), case)[0], case) for case in cases]
+        fitted = [(self._factual(surface, case)[1], case) for case in cases]
         residual, weight = torch.cat([c.y - at.mean for at, c in fitted]), torch.cat([case.weight for case in cases])
         before = torch.cat([self._log_variance(*pair) for pair in fitted])
         heights = torch.cat([at.mean for at, _ in fitted]) - self.level
@@ -143,8 +142,7 @@ class Likelihood:
         """What the surface leaves in the sample."""
         residuals = []
         for case in self.sample:
-            products = surface.basis.evaluate(case.chunk.inputs)
-            at, scale = self._factual(surface, products, case)
+            products, at, scale = self._factual(surface, case)
             scale, effect = scale / noise**0.5, at.mean - self.shares @ surface.fitted_means(products, slice(1))[0]
             channels = surface.multipliers(at, case.arm)[0][: self.slots] * scale
             residuals.append(PartialResidual(case.chunk.inputs, (case.y - at.mean) * scale, channels, effect * scale))
@@ -170,11 +168,12 @@ class Likelihood:
             return torch.zeros_like(case.y)
         return self.task.noise_power * self._noise(torch.cat(self._drivers(at, case)))
 
-    def _factual(self, surface: Surface, products: Tensor, case: Cases) -> tuple[Values, Tensor]:
-        """The values in each row's own arm, and the root of its weight over its relative noise."""
-        at = Values(*(pick(part, case.arm) for part in surface.values(products).of_first_fit()))
+    def _factual(self, surface: Surface, case: Cases) -> tuple[Tensor, Values, Tensor]:
+        """The basis, the values in each row's own arm, and the root of its weight over its relative noise."""
+        products = surface.basis.evaluate(case.chunk.inputs)
+        at = surface.values(products).in_arm(case.arm)
         if self.task.logistic:
             variance = (at.mean * (1 - at.mean)).clamp_min(LEAST_VARIANCE * max(self.level * (1 - self.level), 1e-6))
         else:
             variance = self._log_variance(at, case).exp()
-        return at, (case.weight / (self._weight_unit * variance)).sqrt()
+        return products, at, (case.weight / (self._weight_unit * variance)).sqrt()

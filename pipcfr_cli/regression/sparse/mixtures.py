@@ -51,9 +51,8 @@ class Mixtures:
         self._in_slabs, spiked = posterior[..., 1:], posterior[..., 0] * shares[..., 0]
         energy = (spiked * shares[..., 0] * estimate.square()) @ self._member
         self._spikes = energy / (spiked @ self._member + DENSE_PENALTY)  # MacKay's update
-        self._expected_terms = torch.where(
-            self._tier < 0, 1.0, 1 - (1 - LONE) * (-self.included @ self._same_tier).exp()
-        )
+        none_in_tier = (-self.included @ self._same_tier).exp()
+        self._expected_terms = torch.where(self._tier < 0, 1.0, 1 - (1 - LONE) * none_in_tier)
         return self._least + (1 - self._least) * (posterior * shares).sum(2)
 
     def _prior_probabilities(self) -> Tensor:

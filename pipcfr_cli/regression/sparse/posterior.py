@@ -83,9 +83,7 @@ def shrink(problem: Problem, families: Sequence[Family], start: Tensor, iteratio
     return Posterior(mean * unit, inverse * (scale[:, :, None] * scale[:, None]), kept, mixtures.included, prior)
 
 
-def shrink_with_link(
-    problem: Problem, families: Sequence[Family], link: Link, start: Tensor, iterations: int
-) -> Posterior:
+def shrink_with_link(problem: Problem, families: list[Family], link: Link, start: Tensor, iterations: int) -> Posterior:
     """The mean and covariance are of the terms and then the link; the rest is of the terms alone.
 
     Terms are judged with the link held still: made linear, it could stand in for the very terms that it acts on.
@@ -94,10 +92,8 @@ def shrink_with_link(
     terms, rest = slice(len(families)), slice(len(families), None)
     precision, score, arms = problem.precision, problem.score, len(link.now) // 2
     cross = precision[:, terms, rest]
-    held = Problem(
-        precision[:, terms, terms], score[:, terms] - cross @ link.now, problem.inflation[terms], problem.rows
-    )
-    found = shrink(held, families, start, iterations)
+    held = replace(problem, precision=precision[:, terms, terms], inflation=problem.inflation[terms])
+    found = shrink(replace(held, score=score[:, terms] - cross @ link.now), families, start, iterations)
 
     if not link.reach:
         covariance = functional.pad(found.covariance, (0, 2 * arms, 0, 2 * arms))

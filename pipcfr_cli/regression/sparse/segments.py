@@ -10,7 +10,7 @@ import torch
 
 from pipcfr_cli.engine import Team
 from pipcfr_cli.regression.inputs import sum_by
-from pipcfr_cli.regression.sparse.catalogue import BINS, Catalogue
+from pipcfr_cli.regression.sparse.catalogue import BINS, Catalogue, binned
 from pipcfr_cli.regression.sparse.growth import PartialResidual
 from pipcfr_cli.regression.sparse.terms import MOST_CONDITIONS, Product, Spline
 
@@ -22,11 +22,9 @@ SEARCHED_CHUNKS = 4  # bounds the cost
 
 def find_segment(residuals: Sequence[PartialResidual], live: Sequence[Catalogue], slot: int, team: Team) -> Product:
     """Conditions are added one by one while they help, and each is then moved to its best place given the others."""
-    live = sorted(live, key=lambda column: column.shapes[0].column)
-    columns = torch.tensor([column.shapes[0].column for column in live])
-    edges = torch.stack([column.edges for column in live]).to(team.device)
+    live = sorted(live, key=lambda each: each.column)
     residuals = residuals[:SEARCHED_CHUNKS]
-    bins = torch.cat([torch.searchsorted(edges, part.inputs.take(columns)) for part in residuals], 1).T.contiguous()
+    bins = torch.cat([binned(part.inputs, live) for part in residuals], 1).T.contiguous()
     channel = torch.cat([part.channels[slot] for part in residuals])
     moments = torch.stack([channel * torch.cat([part.residual + part.effect for part in residuals]), channel.square()])
     score, mass = team.sum(moments.sum(1)).cpu()
@@ -60,4 +58,4 @@ def step(column: Catalogue, cut: int, above: bool) -> Spline:
     centres = column.centres
     low = float(centres[cut])
     high = float(centres[centres > low].min()) if (centres > low).any() else low + 1
-    return Spline(column.shapes[0].column, low, high, low if above else high, 0.0, high - low)
+    return Spline(column.column, low, high, low if above else high, 0.0, high - low)

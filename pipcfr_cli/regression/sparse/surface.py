@@ -1,7 +1,6 @@
 """A fitted surface: the mean of one target in every arm, as link(inside terms) + outside terms."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -26,9 +25,9 @@ class Values(NamedTuple):
     proportion: Tensor
     box_cox: Tensor
 
-    def of_first_fit(self) -> Iterator[Tensor]:
-        """Each as [arms, rows]."""
-        return (part.expand_as(self.inside)[0] for part in self)
+    def in_arm(self, arm: Tensor) -> "Values":
+        """Of the first fit, in each row's `arm`."""
+        return Values(*(pick(part.expand_as(self.inside)[0], arm) for part in self))
 
 
 @dataclass(frozen=True)

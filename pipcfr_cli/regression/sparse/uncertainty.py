@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pipcfr_cli.regression.inputs import ChunkStream
 from pipcfr_cli.regression.sparse.likelihood import Sums
-from pipcfr_cli.regression.sparse.surface import PERTURBATION, Surface, Values
+from pipcfr_cli.regression.sparse.surface import PERTURBATION, Surface
 
 AXES = 8  # each costs one more evaluation in scoring
 
@@ -17,10 +17,8 @@ def with_uncertainty(surface: Surface, covariance: Tensor, sums: Sums, stream: C
         return surface
     products = surface.basis.evaluate(stream.head_inputs())
     values, ones = surface.values(products), products[0]
-    control, *others = (
-        surface.jacobian(products, Values(*(part[arm] for part in values.of_first_fit())), ones.long() * arm, ones)
-        for arm in range(surface.arms)
-    )
+    arms = (ones.long() * arm for arm in range(surface.arms))
+    control, *others = (surface.jacobian(products, values.in_arm(arm), arm, ones) for arm in arms)
     unit = covariance.diagonal().sqrt().clamp_min(1e-30)
     variances, turn = torch.linalg.eigh(covariance / unit.outer(unit))
     root = (unit * sums.inflation.sqrt())[:, None] * turn * variances.clamp_min(0).sqrt()
