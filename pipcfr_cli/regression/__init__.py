@@ -13,5 +13,6 @@ from pipcfr_cli.regression.task import Hint, Target, Task
 
 __all__ = [
     "EPS", "Chunk", "ChunkStream", "Family", "Hint", "Inputs", "Noise", "Surface", "Target", "Task", "compare",
-    "fit_noise", "fit_ridge", "indicators", "learn", "pick", "principal_axes", "standardised", "sum_by", "weighted_mean",
+    "fit_noise", "fit_ridge", "indicators", "learn", "pick", "principal_axes", "standardised", "sum_by",
+    "weighted_mean",
 ]  # fmt: skip

@@ -14,6 +14,7 @@ from pipcfr_cli.regression.task import Target, Task
 
 MOST_FACTORS = 48  # bounds the cost
 EXACT_WIDTH, SPARE_AXES = 400, 16  # wider matrices get randomised power iteration (Halko et al., 2011)
+LEAST_VARIANCE, PAST_EDGE = 2.0, 1.3  # a factor holds two columns' worth, and clearly beats noise
 FEW_COLUMNS = 48  # up to here networks see every column
 FEW_CLUSTERS = 50  # with fewer, a shape of a cluster's own column could learn its arm and outcome by heart
 OWN_SHARE = 0.85  # a column with less of its variance to itself reaches networks through the factors alone
@@ -94,7 +95,7 @@ def find_factors(job: Job) -> Factors:
         mean = x.mean(1, keepdim=True)
         scale = torch.where(usable, spread(x)[:, 0].clamp_min(LEAST_SPREAD), torch.inf)
         variances, axes = principal_axes(x.sub_(mean).div_(scale[:, None]), MOST_FACTORS)
-        real = variances > max(2, 1.3 * (1 + (int(usable.sum()) / x.shape[1]) ** 0.5) ** 2)
+        real = variances > max(LEAST_VARIANCE, PAST_EDGE * (1 + (int(usable.sum()) / x.shape[1]) ** 0.5) ** 2)
         variances, axes = variances[real], axes[real]
         loadings = axes / scale / variances[:, None].sqrt()
         own_share = 1 - variances @ axes.square()

@@ -10,7 +10,7 @@ from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.engine import Team
 from pipcfr_cli.regression.inputs import EPS, pick
 
-UPDATES = 5  # of the prior variances
+UPDATES, FIRST_SHARE = 5, 0.3  # of the prior variances; each group starts at this share of the noise
 PROOF = 1.0  # a group must fit this many more parameters' worth than noise would
 FLAT = 1e4  # the prior variance, over the noise, of a feature that is not shrunk
 
@@ -84,7 +84,7 @@ def prior_variances(gram: Tensor, sizes: list[int], rows: float) -> Tensor:
     width = sum(sizes)
     member = torch.block_diag(*(torch.ones(size, 1) for size in sizes)).double()
     cross, totals = gram[:width, width:], gram.diagonal()[width:].clamp_min(EPS)
-    variances = 0.3 * rows / (gram.diagonal()[:width] @ member).clamp_min(1e-3 * rows)
+    variances = FIRST_SHARE * rows / (gram.diagonal()[:width] @ member).clamp_min(1e-3 * rows)
     for _ in range(UPDATES):
         variances[0] = FLAT / rows**0.5
         root = (member @ variances).sqrt()

@@ -17,9 +17,9 @@ from pipcfr_cli.regression.averaging import Evidence, Prior, average, contrast, 
 from pipcfr_cli.regression.inputs import each_fold, jackknife_variance
 
 LEVEL, SLOPE, HUMP, BLEND, MULTIPLYING, PATTERNS = range(6)  # the places of the coefficients
-AXES = 12  # of the posterior, that are saved
+AXES = 12  # of the posterior, that are saved; the rest becomes one variance
 
-# The prior probability of each account, up to a factor.
+# The prior probability of each account, up to a factor. They are choices, not derived.
 NO_EFFECT, ONE_EFFECT, MULTIPLIES, FOLLOWS_PROGNOSIS = 1.0, 0.05, 0.025, 0.3
 AS_PATTERN, AS_TILTED_PATTERN, AS_BLEND, AS_ALL = 0.8, 0.5, 0.05, 0.02
 RATIO_POWER = 3  # the blend's grows by this power of its signal-to-noise ratio

@@ -25,6 +25,7 @@ POLYNOMIALS = (0.7, 0.7, 0.1, 0.1)  # their prior spreads: a slope or a hump is 
 # The size of the variation over that of the average effect, and its prior probability.
 SIZES = {0.0: 0.15, 0.1: 0.05, 0.25: 0.15, 0.6: 0.45, 1.5: 0.15, 4.0: 0.05}
 APART = (0.0, 0.7)  # how much of that may differ between treatments
+VAGUE = 10.0  # the prior spread of the average effect, over its size
 OWN_FEATURES = 160  # for all arms together, beside those that they share
 
 
@@ -143,7 +144,7 @@ def pattern_priors(grams: Tensor, spreads: Tensor, own: int, treatments: int) ->
     priors = []
     for (probability, shape), apart in product(shapes, APART if own else APART[:1]):
         shared, each = size * shape, size * shape[:own] * apart
-        shared[0], each[:1] = 10 * size, size
+        shared[0], each[:1] = VAGUE * size, size
         spread = torch.cat([shared, each.repeat(treatments)])
         priors.append(Prior(probability, spread, 0 * spread))
     return priors

@@ -14,6 +14,8 @@ from pipcfr_cli.regression.sparse.terms import FREE, Family
 FIRST_PRIOR = 30.0  # in squared standard errors
 PACE, TOLERANCE = 0.7, 0.01  # the damping of the priors' updates; the change in shrinkage that ends them
 TINY = 1e-9  # the prior variance of a term that is left out
+NARROWEST, LEAST_SHARE = 9.0, 3000  # a slab is three standard errors wide, and explains 1 / 3000 of the noise
+LEAST_KEPT = 0.1  # of its estimate: a link parameter that keeps less is 0, which makes scoring faster
 STIFFNESS = 0.005  # holds a link parameter still where the terms could do its work just as well
 
 
@@ -59,7 +61,7 @@ def shrink(problem: Problem, families: Sequence[Family], start: Tensor, iteratio
     widest = max(problem.rows, 100.0, float(score.square().max()))  # one term that explains as much as all the noise
     flat, free = 1e3 * widest, torch.tensor([family == FREE for family in families])
     prior, learned = torch.where(free, flat, start).expand_as(score), ~free & (start > 0)
-    mixtures = Mixtures(families, max(9.0, problem.rows / 3000), widest, prior)
+    mixtures = Mixtures(families, max(NARROWEST, problem.rows / LEAST_SHARE), widest, prior)
     pace, last_move = torch.full_like(score, PACE), torch.zeros_like(score)
     for iteration in range(iterations + 1):
         prior = torch.where(start > 0, prior, TINY)
@@ -107,7 +109,7 @@ def shrink_with_link(problem: Problem, families: list[Family], link: Link, start
     first = torch.full_like(link.now, FIRST_PRIOR)
     moved = shrink(Problem(own, gradient, problem.inflation[rest], problem.rows), kinds, first, min(iterations, 6))
 
-    used, step = moved.kept > 0.1, link.reach * link.scale
+    used, step = moved.kept > LEAST_KEPT, link.reach * link.scale
     wanted = (moved.mean * used).clamp(link.now - step, link.now + step).clamp(-1.5 * link.scale, 1.5 * link.scale)
     uncertain = moved.covariance * used[:, None] * used[..., None]
     spill = follow @ uncertain
