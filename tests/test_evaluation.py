@@ -38,7 +38,7 @@ class World:
         named = load_roles({"X": ["x*"], "T": "t", "Y": "y"} | (roles or {}))
         table = open_table(self.frame, named.columns)
         study = survey(table, named)
-        grouping = by and group_rows(table, by, "t")
+        grouping = by and group_rows(table, [by], "t")
 
         def standardised(values, rows):
             return torch.tensor((values[rows.position.numpy()] - study.outcome.mean) / study.outcome.scale).float()

@@ -13,7 +13,7 @@ import pipcfr_cli
 from pipcfr_cli.cli.summary import print_summary
 from pipcfr_cli.evaluation import wording
 from pipcfr_cli.report import render
-from pipcfr_cli.stats.results import Arm, Evaluation, Interval, NamedResponse, PostTreatment, Training
+from pipcfr_cli.stats.results import Arm, Evaluation, Interval, NamedResponse, PostTreatment, TrainingAccount
 
 ODD = ["<script>", "[red]", "$x$", "=1+1", "{{ 7*7 }}", "</svg>&amp;", "東京", r"$\frac{$"]
 
@@ -78,14 +78,16 @@ def test_the_page_has_the_verdict_first_and_then_every_chart(pipcfr, sample_data
 
 
 def test_a_page_of_errors_and_training_curves_alone():
-    training = Training(method="tarnet", curves={"outcome": [3.0, 2.0, 2.5], "unused": []})
+    training = TrainingAccount(method="tarnet", curves={"outcome": [3.0, 2.0, 2.5], "unused": []})
     page = Page(render(Evaluation(rows=9, arms={"1": Arm(pehe=0.25, ate_error=0.1)}, training=training), "A title"))
     assert page.tags.count("svg") == 1 and "0.250" in page.texts["b"]
 
 
 def test_the_account_of_s():
     def told(**account):
-        return " ".join(wording.about_training(Training(method="pipcfr", post_treatment=PostTreatment(**account))))
+        return " ".join(
+            wording.about_training(TrainingAccount(method="pipcfr", post_treatment=PostTreatment(**account)))
+        )
 
     response = NamedResponse(columns=["visits"], weights={"1": -1.5})
     account = {"noise_removed": 0.62, "responses": [response], "put_back": {"1": 0.25}}

@@ -12,11 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from pipcfr_cli.core import files
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.extras import require_torch
-from pipcfr_cli.core.progress import Progress, silent
-from pipcfr_cli.core.remarks import without_details
+from pipcfr_cli.core import InputError, Progress, files, require_torch, silent, without_details
 from pipcfr_cli.core.settings import Settings, check_installed, flag_of
 from pipcfr_cli.encoding import Outline, Study, encode_rows
 from pipcfr_cli.model.footprint import RowHashes
@@ -26,6 +22,15 @@ from pipcfr_cli.tables import Table, check_format
 if TYPE_CHECKING:
     from pipcfr_cli.engine import Store, Team
     from pipcfr_cli.evaluation.grouping import Subgroups
+
+
+@dataclass(frozen=True)
+class Resources:
+    """Where a run works, and whom it tells how far it is."""
+
+    device: str = "auto"
+    scratch: Path | None = None
+    progress: Progress = silent
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipcfr_cli.api.common import paths_among, scoring_device, stored, write_report
-from pipcfr_cli.api.predicting import about_cautions
 from pipcfr_cli.api.truth import Truth
-from pipcfr_cli.core import files
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.extras import require_torch
-from pipcfr_cli.core.names import Header, fold, listing
-from pipcfr_cli.core.progress import Progress, silent
-from pipcfr_cli.core.remarks import with_detail
+from pipcfr_cli.core import Header, InputError, Progress, files, fold, listing, require_torch, silent, with_detail
 from pipcfr_cli.encoding import Outline, Study, resurvey
 from pipcfr_cli.encoding.kinds import with_treatment
-from pipcfr_cli.evaluation.concerns import about_training_rows
+from pipcfr_cli.evaluation.concerns import about_cautions, about_training_rows
 from pipcfr_cli.evaluation.grouping import group_rows
 from pipcfr_cli.model.file import Card, Location, Model, load
 from pipcfr_cli.model.footprint import RowHashes

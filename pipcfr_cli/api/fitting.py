@@ -7,46 +7,39 @@ import numpy as np
 from torch import Tensor
 
 from pipcfr_cli import methods
-from pipcfr_cli.api.common import Outputs, stored, write_report
+from pipcfr_cli.api.common import Outputs, Resources, stored, write_report
+from pipcfr_cli.core import Settings
 from pipcfr_cli.core.files import Delivery, Opener
-from pipcfr_cli.core.progress import Progress
-from pipcfr_cli.core.settings import Settings
 from pipcfr_cli.encoding import Study, encode_batch
 from pipcfr_cli.engine import Job, Prediction, Rows, Store
 from pipcfr_cli.engine.checkpoint import Checkpoint
 from pipcfr_cli.engine.store import CHUNK_ROWS, as_array, in_full_precision
 from pipcfr_cli.engine.team import choose_device, join
-from pipcfr_cli.evaluation.judge import account, judge
+from pipcfr_cli.evaluation.judge import judge
 from pipcfr_cli.evaluation.missingness import showing_who_is_missing
 from pipcfr_cli.evaluation.scored import PredictRows
+from pipcfr_cli.methods.result import Fit
 from pipcfr_cli.model.file import Card, Model
 from pipcfr_cli.model.footprint import Footprint, RowHashes
 from pipcfr_cli.model.scoring import Predictor
 from pipcfr_cli.model.tracing import trace
 from pipcfr_cli.questions import ask
+from pipcfr_cli.stats.results import NamedResponse, PostTreatment, TrainingAccount
 from pipcfr_cli.tables import Batch, Table, write_table
 
 
 def run(
-    table: Table,
-    study: Study,
-    settings: Settings,
-    outputs: Outputs,
-    delivery: Delivery,
-    resume: bool,
-    device: str,
-    scratch: Path | None,
-    progress: Progress,
+    table: Table, study: Study, settings: Settings, outputs: Outputs, delivery: Delivery, resume: bool, on: Resources
 ) -> Model:
     identity, hashes = {"data": study.fingerprint, "settings": settings.model_dump(exclude_none=True)}, RowHashes()
     with (
-        join(choose_device(device)) as team,
+        join(choose_device(on.device)) as team,
         Checkpoint(outputs.checkpoint, identity, team, resume) as checkpoint,
-        stored(table, study, team, scratch, settings.seed, progress, hashes=hashes) as store,
+        stored(table, study, team, on.scratch, settings.seed, on.progress, hashes=hashes) as store,
     ):
         # Format 1 encoded such columns in another way, so its stages do not hold for them.
         scope = "special columns/" if study.x.special or study.s.special else ""
-        question = ask(Job(store, study.outcome, settings, checkpoint, progress, scope), study)
+        question = ask(Job(store, study.outcome, settings, checkpoint, on.progress, scope), study)
         fit = methods.fit(question.job, question.nuisance)
 
         def held_out(rows: Rows) -> Prediction:
@@ -56,9 +49,9 @@ def run(
             propensities = question.nuisance.propensity.predict(x.T)
             return question.completed(fit.predict(x.T), x.T).outputs() | {"propensities": propensities}
 
-        progress("Evaluating", 0, None)
+        question.job.announce("Evaluating")
         summary = judge(question, held_out, cross_fitted=True, best=fit.averages)
-        summary.training = account(fit, settings.method, study)
+        summary.training = _account(fit, settings.method, study)
         summary.warnings[:0] = checkpoint.warnings + study.warnings
         card = Card(
             settings=settings,
@@ -93,5 +86,30 @@ def _write_scores(
     batches = table.batches(study.roles.columns, study.x.width + study.s.width)
     lenient = (replace(batch, problems={}, totals_line=None) for batch in batches)
     with write_table(path, opener) as write:
-        for frame in Predictor(model).frames(lenient, [study.roles.id] if study.roles.id else [], leave_out):
+        for frame in Predictor(model).frames(lenient, study.roles.ids, leave_out):
             write(frame)
+
+
+def _account(fit: Fit, method: str, study: Study) -> TrainingAccount:
+    """What the method says of its own run, in the table's names and Y's unit."""
+    curves = {name: [loss for loss in losses if np.isfinite(loss)] for name, losses in fit.curves.items()}
+    training = TrainingAccount(method=method, notes=fit.notes, curves=curves)
+
+    def by_arm(values: list[float]) -> dict[str, float]:
+        return {label: value * study.outcome.scale for label, value in zip(study.arms[1:], values, strict=True)}
+
+    if contribution := fit.contribution:
+        responses = [
+            NamedResponse(
+                columns=list(dict.fromkeys(study.s.features[index].source for index in response.columns)),
+                weights=by_arm(response.weights),
+            )
+            for response in contribution.responses
+        ]
+        training.post_treatment = PostTreatment(
+            narrowing=contribution.narrowing,
+            noise_removed=contribution.noise_removed,
+            responses=responses,
+            put_back=by_arm(contribution.put_back),
+        )
+    return training

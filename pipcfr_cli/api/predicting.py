@@ -8,18 +8,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from pipcfr_cli.api.common import paths_among, scoring_device
-from pipcfr_cli.core import files
-from pipcfr_cli.core.progress import Progress, silent
-from pipcfr_cli.evaluation.concerns import about_targeting
+from pipcfr_cli.api.common import Resources, paths_among, scoring_device
+from pipcfr_cli.core import Progress, files, silent
+from pipcfr_cli.evaluation.concerns import about_cautions, about_targeting
 from pipcfr_cli.model.columns import PredictionColumns, Receipt
 from pipcfr_cli.model.file import Location, Model, load
 from pipcfr_cli.model.policy import Policy, Recommender
 from pipcfr_cli.model.scoring import Predictor
 from pipcfr_cli.tables import CsvOptions, Source, check_format, open_table, write_table
 from pipcfr_cli.tables.spill import Spill
-
-MOST_REASONS = 5  # for caution, that get a warning each
 
 
 def predict(
@@ -32,8 +29,8 @@ def predict(
     csv: CsvOptions | None = None,
 ) -> pl.DataFrame:
     """One row of predictions for each row of `data`. For a table too long to hold, use `write_predictions`."""
-    request = Request(data, model, keep, policy, device, csv)
-    frame = pl.concat(request.frames())
+    request = Request(data, model, keep, policy, csv)
+    frame = pl.concat(request.frames(Resources(device)))
     for warning in request.receipt.warnings:
         warnings.warn(warning, stacklevel=2)
     return frame
@@ -52,12 +49,12 @@ def write_predictions(
     progress: Progress = silent,
 ) -> Receipt:
     """Stream the predictions to `out`: by default predictions.csv or predictions.parquet, as `data` is."""
-    request = Request(data, model, keep, policy, device, csv)
+    request = Request(data, model, keep, policy, csv)
     out = Path(out or ("predictions.csv" if request.table.suits_csv else "predictions.parquet"))
     check_format(out)
     if str(out) != "-":
         files.check_outputs([out], [*request.table.paths, *paths_among(model)])
-    with write_table(out) as write, closing(request.frames(scratch, progress)) as frames:
+    with write_table(out) as write, closing(request.frames(Resources(device, scratch, progress))) as frames:
         for frame in frames:
             write(frame)
     return request.receipt.model_copy(update={"out": out})
@@ -67,18 +64,12 @@ class Request:
     """A table to score, checked against the model. The receipt is complete once the frames have been read."""
 
     def __init__(
-        self,
-        data: Source,
-        model: Model | Location,
-        keep: Sequence[str],
-        policy: Policy | None,
-        device: str,
-        csv: CsvOptions | None,
+        self, data: Source, model: Model | Location, keep: Sequence[str], policy: Policy | None, csv: CsvOptions | None
     ) -> None:
-        self.model, self.policy, self.device = load(model), policy, device
+        self.model, self.policy = load(model), policy
         card = self.model.card
         self.study, self.receipt = card.study, Receipt(warnings=about_targeting(card.summary) if policy else [])
-        identity = [self.study.roles.id] if self.study.roles.id else []
+        identity = self.study.roles.ids
         keep = [keep] if isinstance(keep, str) else keep
         self.table = open_table(data, [*self.study.x.sources, *identity, *keep], csv)
         header = self.table.header
@@ -90,26 +81,26 @@ class Request:
         if policy:
             policy.costs(self.study.arms)
 
-    def frames(self, scratch: Path | None = None, progress: Progress = silent) -> Generator[pl.DataFrame, None, None]:
-        frames = self._scored(progress)
+    def frames(self, on: Resources) -> Generator[pl.DataFrame, None, None]:
+        frames = self._scored(on)
         if self.policy is None:
             yield from frames
         elif self.policy.budget is None:
             yield from self._recommended(frames, Recommender(self.policy, self.study.arms, list))
         else:  # no row can be decided until all are scored
             row_bytes = 8 * len(self.layout.numbers) + 16 * (len(self.carried) + 1)
-            with files.scratch(scratch, row_bytes * (self.table.rows or 0)) as folder:
+            with files.scratch(on.scratch, row_bytes * (self.table.rows or 0)) as folder:
                 spill = Spill(folder, "predictions")
                 for frame in frames:
                     spill.add(frame)
                 recommender = Recommender(self.policy, self.study.arms, lambda: map(self._effects, spill.frames()))
                 yield from self._recommended(spill.frames(), recommender)
 
-    def _scored(self, progress: Progress) -> Iterator[pl.DataFrame]:
-        predictor, encoder = Predictor(self.model, scoring_device(self.device)), self.study.x
+    def _scored(self, on: Resources) -> Iterator[pl.DataFrame]:
+        predictor, encoder = Predictor(self.model, scoring_device(on.device)), self.study.x
         batches = self.table.batches([*encoder.sources, *self.carried], encoder.width, keep_gaps=not self.carried)
         for frame in predictor.frames(batches, self.carried):
-            progress("Scoring", predictor.rows, self.table.rows)
+            on.progress("Scoring", predictor.rows, self.table.rows)
             yield frame
         self.receipt.rows, self.receipt.cautions = predictor.rows, predictor.cautions
         self.receipt.warnings += [*self.table.notes, *about_cautions(predictor.cautions, predictor.rows)]
@@ -124,12 +115,3 @@ class Request:
             counts += np.bincount(chosen, minlength=len(arms))
             yield frame.with_columns(arms.gather(chosen))
         self.receipt.recommended = dict(zip(arms, counts.tolist(), strict=True))
-
-
-def about_cautions(cautions: dict[str, int], rows: int) -> list[str]:
-    """A sentence for each of the commonest reasons."""
-    ranked = sorted(cautions, key=lambda reason: -cautions[reason])
-    lines = [f"Caution for {cautions[reason]:,} of {rows:,} rows: {reason}." for reason in ranked[:MOST_REASONS]]
-    if rest := ranked[MOST_REASONS:]:
-        lines.append(f"There are {len(rest):,} rarer reasons for caution; `predict --json` counts them all.")
-    return lines

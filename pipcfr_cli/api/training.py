@@ -4,11 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from pipcfr_cli.api import leads
-from pipcfr_cli.api.common import Outputs, make_settings, paths_among
-from pipcfr_cli.core import files
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.extras import require_torch
-from pipcfr_cli.core.progress import Progress, silent
+from pipcfr_cli.api.common import Outputs, Resources, make_settings, paths_among
+from pipcfr_cli.core import InputError, Progress, files, require_torch, silent
 from pipcfr_cli.core.roles import RolesLike, load_roles
 from pipcfr_cli.core.settings import CATALOGUE, FOLDS, NETWORK, Settings, flag_of
 from pipcfr_cli.encoding import survey
@@ -47,11 +44,11 @@ def train(
         with files.scratch(scratch, 0):  # so that a wrong folder is refused before the table is read
             study = survey(table, named, progress)
         study.warnings.extend(f"{flag_of(name)} does not apply to {chosen.method}, and was not used." for name in idle)
-        PredictionColumns(study.arms).check([study.roles.id] if study.roles.id else [])
+        PredictionColumns(study.arms).check(study.roles.ids)
 
         from pipcfr_cli.api.fitting import run
 
-        return run(table, study, chosen, outputs, delivery, resume, device, scratch, progress)
+        return run(table, study, chosen, outputs, delivery, resume, Resources(device, scratch, progress))
 
 
 def _idle(given: dict[str, Any]) -> list[str]:

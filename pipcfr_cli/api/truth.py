@@ -9,9 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from pipcfr_cli.core import files
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import nearest
+from pipcfr_cli.core import InputError, files, nearest
 from pipcfr_cli.evaluation.truth import TruthErrors
 from pipcfr_cli.tables import Batch, CsvOptions, Source, Table, open_table
 from pipcfr_cli.tables.spill import Spill
@@ -51,17 +49,14 @@ class Truth:
         with files.scratch(scratch, ROW_BYTES * (self.scored.rows or 0)) as folder:
             found, true = Spill(folder, "found"), Spill(folder, "true")
             for batch in self.table.batches([*self.columns, *self.keys]):
-                true.add(
-                    pl.DataFrame({"key": self._key(batch.frame(self.keys), true, len(batch)), "tau": self._tau(batch)})
-                )
+                key = self._key(batch.frame(self.keys), true, len(batch))
+                true.add(pl.DataFrame({"key": key, "tau": self._tau(batch)}))
             for frame in predictions:
                 found.add(frame.select("^ite(_low|_high)?$", key=self._key(frame, found, len(frame))))
             if not found.rows:
                 raise InputError(f"{self.scored.name} has no rows. Check that it is the right table.")
             for paired in self._pairs(found, true):
-                errors.add(
-                    *(paired[name].to_numpy() for name in ("tau", "ite", "ite_low", "ite_high") if name in paired)
-                )
+                errors.add(*paired.select("tau", "^ite$", "^ite_low$", "^ite_high$").to_numpy().T)
         return errors
 
     def _key(self, frame: pl.DataFrame, before: Spill, rows: int) -> pl.Series:
@@ -71,9 +66,7 @@ class Truth:
         return frame[self.identity].cast(pl.String).str.strip_chars().str.replace(r"^(-?\d+)\.0+$", "$1")
 
     def _tau(self, batch: Batch) -> np.ndarray:
-        values = batch.numbers(self.columns).astype(np.float64)
-        for column, row in np.argwhere(~np.isfinite(values))[:1]:
-            batch.complain(self.columns[column], row, "is no true effect. Fill the cell, or leave the row out.")
+        values = batch.finite(self.columns, "is no true effect. Fill the cell, or leave the row out.")
         return values[0] if len(values) == 1 else values[1] - values[0]
 
     def _pairs(self, found: Spill, true: Spill) -> Iterator[pl.DataFrame]:
@@ -82,10 +75,8 @@ class Truth:
             raise InputError(f"{self.scored.name} has {found.rows:,} rows and {self.table.name} {true.rows:,}. {fix}")
         count = math.ceil(max(found.rows, true.rows) / JOIN_ROWS)
         for shares in zip(found.split("key", count), true.split("key", count), strict=True):
-            sides = [
-                (table.name, pl.concat(share.frames()))
-                for table, share in zip((self.scored, self.table), shares, strict=True)
-            ]
+            predicted, known = (pl.concat(share.frames()) for share in shares)
+            sides = [(self.scored.name, predicted), (self.table.name, known)]
             for (name, side), (other_name, other) in (sides, sides[::-1]):
                 if side["key"].has_nulls():
                     raise InputError(f"{name} has a row with no {self.identity!r}, the id. {fix}")
@@ -93,4 +84,4 @@ class Truth:
                     raise InputError(f"{name} has {self.identity!r} {key!r} more than once. {fix}")
                 for key in side.join(other, "key", "anti")["key"].sort()[:1]:
                     raise InputError(f"{name} has {self.identity!r} {key!r}, and {other_name} does not. {fix}")
-            yield sides[0][1].join(sides[1][1], "key", maintain_order="left")
+            yield predicted.join(known, "key", maintain_order="left")

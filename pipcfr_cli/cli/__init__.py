@@ -14,13 +14,14 @@ from pipcfr_cli import __version__
 from pipcfr_cli.cli import prepare, research, train, use
 from pipcfr_cli.cli.console import say
 from pipcfr_cli.cli.failures import Commands
+from pipcfr_cli.cli.options import with_groups
 
 app = typer.Typer(cls=Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 for command in (prepare.init, prepare.validate, train.train, use.predict, use.evaluate, use.inspect):
-    app.command()(command)
+    app.command()(with_groups(command))
 for study_command in (research.simulate, research.benchmark, research.compare):
-    app.command(rich_help_panel="Research")(study_command)
+    app.command(rich_help_panel="Research")(with_groups(study_command))
 
 
 def show_version(wanted: bool) -> None:

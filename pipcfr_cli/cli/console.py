@@ -13,7 +13,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from pipcfr_cli.core.progress import Progress
+from pipcfr_cli.core import Progress
 
 
 class Output(Console):
@@ -38,8 +38,9 @@ def say(text: str = "", style: str | None = None) -> None:
     out.print(plain(text), style=style, soft_wrap=True)
 
 
-def warn(text: str) -> None:
-    err.print(Text.assemble(("Warning: ", "yellow"), plain(text)), soft_wrap=True)
+def warn(*texts: str) -> None:
+    for text in texts:
+        err.print(Text.assemble(("Warning: ", "yellow"), plain(text)), soft_wrap=True)
 
 
 def complain(text: str) -> None:

@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperGroup
 
 from pipcfr_cli.cli.console import complain
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core import InputError
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
 

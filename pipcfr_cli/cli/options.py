@@ -1,48 +1,69 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share.
 
+A group of options is declared once, as the parameters of a function. A command that has a parameter annotated with
+`Group(function)` gets those options in its place, and receives what the function makes of them.
+"""
+
+import inspect
 import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import listing
+import pipcfr_cli  # its names load when they are used, which keeps --help quick
+from pipcfr_cli.core import InputError, listing
 from pipcfr_cli.stats.results import Matching
 
 if TYPE_CHECKING:
-    from pipcfr_cli.model.policy import Policy
+    from pipcfr_cli import CsvOptions, Policy
 
-CSV, TUNING, POLICY, MACHINE = "Reading the table", "Tuning", "Whom to treat", "Machine"
+
+def panel(title: str) -> Callable[..., Any]:
+    """Makes options that the help lists under this title."""
+    return lambda metavar, help, **more: Option(metavar=metavar, help=help, rich_help_panel=title, **more)
+
+
+reading, tuning, policy, machine = map(panel, ["Reading the table", "Tuning", "Whom to treat", "Machine"])
 MODEL_FILE = Path("model.pipcfr")
 
 Data = Annotated[str, Argument(metavar="DATA", help="A table's file (CSV, Parquet, Excel...), a folder, or a glob.")]
 Schema = Annotated[Path, Option("--schema", metavar="FILE", help="The roles file; `pipcfr init` writes one.")]
 Json = Annotated[bool, Option("--json", metavar="", help="Print one JSON object instead of text.")]
-Separator = Annotated[str | None, Option(metavar="CHAR", help="What parts the cells.", rich_help_panel=CSV)]
-Decimal = Annotated[str | None, Option(metavar="CHAR", help="The decimal mark, . or ,", rich_help_panel=CSV)]
-Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as utf-8 or cp1252.", rich_help_panel=CSV)]
-Dates = Annotated[str | None, Option(metavar="dmy|mdy", help="Day first, or month first.", rich_help_panel=CSV)]
-Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.", rich_help_panel=CSV)]
-
 ModelFile = Annotated[Path, Option("--model", metavar="FILE", help="A model from `pipcfr train`.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with charts.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same numbers.")]
 Matched = Annotated[Matching | None, Option(help="Errors against matched rows, a noisy stand-in for the truth.")]
-Epochs = Annotated[int | None, Option(metavar="N", help="The most passes over the data.", rich_help_panel=TUNING)]
-Members = Annotated[int | None, Option(metavar="N", help="Networks to average.", rich_help_panel=TUNING)]
+Epochs = Annotated[int | None, tuning("N", "The most passes over the data.")]
+Members = Annotated[int | None, tuning("N", "Networks to average.")]
 
-Value = Annotated[
-    float | None,
-    Option(metavar="V", help="The worth of one unit of Y: 1, or negative if less is better.", rich_help_panel=POLICY),
-]
-Cost = Annotated[
-    list[str] | None,
-    Option(metavar="C|ARM=C", help="The cost of treating a row; ARM=C once for each arm.", rich_help_panel=POLICY),
-]
-Budget = Annotated[
-    float | None, Option(metavar="SHARE", help="The largest share of rows to treat, 0 to 1.", rich_help_panel=POLICY)
-]
+
+@dataclass(frozen=True)
+class Group:
+    read: Callable[..., Any]
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as typer must see it, with each group spelt out."""
+    groups, parameters = {}, []
+    for name, parameter in inspect.signature(command).parameters.items():
+        members = {name: parameter}
+        if isinstance(group := getattr(parameter.annotation, "__metadata__", [None])[0], Group):
+            members = dict(inspect.signature(group.read).parameters)
+            groups[name] = group.read, members
+        parameters += [member.replace(kind=member.KEYWORD_ONLY) for member in members.values()]
+
+    @wraps(command)
+    def spelt_out(**given: Any) -> None:
+        made = {name: read(**{key: given.pop(key) for key in keys}) for name, (read, keys) in groups.items()}
+        command(**given, **made)
+
+    spelt_out.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    spelt_out.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return spelt_out
 
 
 def limit_threads(count: int | None) -> int | None:
@@ -53,24 +74,44 @@ def limit_threads(count: int | None) -> int | None:
     return count
 
 
-Threads = Annotated[
-    int | None,
-    Option(metavar="N", min=1, max=1024, callback=limit_threads, help="All cores by default.", rich_help_panel=MACHINE),
-]
-Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.", rich_help_panel=MACHINE)]
-Scratch = Annotated[Path | None, Option(metavar="DIR", help="Where temporary files go.", rich_help_panel=MACHINE)]
+Threads = Annotated[int | None, machine("N", "All cores by default.", min=1, max=1024, callback=limit_threads)]
 
 
-def read_policy(value: float | None, costs: list[str] | None, budget: float | None) -> "Policy | None":
-    from pipcfr_cli.model.policy import Policy
+def read_machine(
+    device: Annotated[str, machine("NAME", "auto, cpu, cuda or cuda:N.")] = "auto",
+    threads: Threads = None,
+    scratch: Annotated[Path | None, machine("DIR", "Where temporary files go.")] = None,
+) -> dict[str, Any]:
+    return {"device": device, "scratch": scratch}
 
-    if value is None and not costs and budget is None:
+
+def read_csv(
+    separator: Annotated[str | None, reading("CHAR", "What parts the cells.")] = None,
+    decimal: Annotated[str | None, reading("CHAR", "The decimal mark, . or ,")] = None,
+    encoding: Annotated[str | None, reading("NAME", "Such as utf-8 or cp1252.")] = None,
+    dates: Annotated[str | None, reading("dmy|mdy", "Day first, or month first.")] = None,
+    sheet: Annotated[str | None, reading("NAME", "The sheet of a workbook.")] = None,
+) -> "CsvOptions":
+    return pipcfr_cli.CsvOptions(separator, decimal, encoding, dates, sheet)
+
+
+def read_policy(
+    value: Annotated[float | None, policy("V", "The worth of one unit of Y: 1, or negative if less is better.")] = None,
+    cost: Annotated[list[str] | None, policy("C|ARM=C", "The cost of treating a row; ARM=C once for each arm.")] = None,
+    budget: Annotated[float | None, policy("SHARE", "The largest share of rows to treat, 0 to 1.")] = None,
+) -> "Policy | None":
+    if value is None and not cost and budget is None:
         return None
-    pairs = [cost.rpartition("=") for cost in costs or ["0"]]
+    pairs = [text.rpartition("=") for text in cost or ["0"]]
     try:
         by_arm = {arm.strip(): float(number) for arm, _, number in pairs}
     except ValueError:
-        raise InputError(f"--cost cannot be {listing(costs or [])}. Give a number such as 2.5, or ARM=2.5.") from None
+        raise InputError(f"--cost cannot be {listing(cost or [])}. Give a number such as 2.5, or ARM=2.5.") from None
     if len(by_arm) < len(pairs) or ("" in by_arm and len(pairs) > 1):
         raise InputError("--cost is given twice for one arm. Give one --cost C for all, or --cost ARM=C for each.")
-    return Policy(1.0 if value is None else value, by_arm.get("", by_arm), budget)
+    return pipcfr_cli.Policy(1.0 if value is None else value, by_arm.get("", by_arm), budget)
+
+
+Machine = Annotated[dict[str, Any], Group(read_machine)]
+Csv = Annotated["CsvOptions", Group(read_csv)]
+WhomToTreat = Annotated["Policy | None", Group(read_policy)]

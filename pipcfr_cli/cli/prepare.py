@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
-from pipcfr_cli.cli.options import Data, Dates, Decimal, Encoding, Json, Schema, Separator, Sheet, Threads
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.cli.options import Csv, Data, Json, Schema, Threads
+from pipcfr_cli.core import InputError, listing
 from pipcfr_cli.core.files import check_outputs, write_whole
-from pipcfr_cli.core.names import listing
 
 if TYPE_CHECKING:
     from pipcfr_cli.encoding.kinds import Kind
@@ -20,6 +19,7 @@ SHOWN = 20  # column names in one line
 
 def init(
     data: Data,
+    *,
     treatment: Annotated[str, Option(metavar="COL", help="The column that says who got which arm.")],
     outcome: Annotated[str, Option(metavar="COL", help="The column that the treatment should change.")],
     pre: Annotated[list[str] | None, Option(metavar="PATTERN", help="Columns known before treatment (X).")] = None,
@@ -28,19 +28,15 @@ def init(
     identity: Annotated[str | None, Option("--id", metavar="COL", help="A column to copy to predictions.")] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The roles file to write.")] = Path("roles.yaml"),
     threads: Threads = None,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    dates: Dates = None,
-    sheet: Sheet = None,
+    csv: Csv,
 ) -> None:
     """Write a roles file for a table."""
     from pipcfr_cli.core.roles import load_roles
     from pipcfr_cli.encoding.draft import ONLY_BEFORE, draft_roles
-    from pipcfr_cli.tables import CsvOptions, open_table
+    from pipcfr_cli.tables import open_table
 
     given = load_roles({"X": pre, "T": treatment, "S": post, "Y": outcome, "control": control, "id": identity})
-    table = open_table(data, given.columns, CsvOptions(separator, decimal, encoding, dates, sheet))
+    table = open_table(data, given.columns, csv)
     check_outputs([out], table.paths)
     draft = draft_roles(table, given)
     if out.is_file() and out.read_bytes() not in (b"", draft.text.encode()):
@@ -62,32 +58,26 @@ def init(
 
 def validate(
     data: Data,
+    *,
     schema: Schema,
     as_json: Json = False,
     threads: Threads = None,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    encoding: Encoding = None,
-    dates: Dates = None,
-    sheet: Sheet = None,
+    csv: Csv,
 ) -> None:
     """Check a table against its roles, and report every problem."""
     from pipcfr_cli.core.roles import load_roles
     from pipcfr_cli.encoding import examine
-    from pipcfr_cli.tables import CsvOptions, open_table
+    from pipcfr_cli.tables import open_table
 
     roles = load_roles(schema)
-    table = open_table(data, roles.columns, CsvOptions(separator, decimal, encoding, dates, sheet))
+    table = open_table(data, roles.columns, csv)
     with showing_progress() as progress:
         findings = examine(table, roles, progress)
     if as_json:
         print_json(findings.to_json())
     elif findings.arms:
         _show_findings(findings)
-    if not findings.study:
-        raise InputError("\n".join(findings.problems))
-    for warning in findings.study.warnings:
-        warn(warning)
+    warn(*findings.accepted().warnings)
     if not as_json:
         say("No problems found.", "bold")
 

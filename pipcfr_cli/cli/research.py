@@ -4,11 +4,10 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from pipcfr_cli.cli import options
 from pipcfr_cli.cli.console import print_json, print_table, say, showing_progress, warn
-from pipcfr_cli.cli.options import MACHINE
 from pipcfr_cli.research.plans import EXPERIMENTS, MEASURES, Name
 
 USUAL_METHODS = ["pipcfr", "pipcfr-paper", "tarnet"]
@@ -33,8 +32,7 @@ def simulate(
 
     with showing_progress() as progress:
         paths, notes = write_simulation(name, Scenario(rows, noise, length, source), seed, out or Path(name), progress)
-    for note in notes:
-        warn(note)
+    warn(*notes)
     if as_json:
         print_json({"files": [str(path) for path in paths], "warnings": notes})
     else:
@@ -42,7 +40,9 @@ def simulate(
 
 
 def benchmark(
+    context: Context,
     name: Annotated[Name, Argument(metavar="NAME", help="The experiment.")],
+    *,
     out: Annotated[Path, Option(metavar="DIR", help="Runs that are already there are kept.")] = Path("benchmark"),
     runs: Annotated[int | None, Option(metavar="N", min=1, help="Draws of each study: 10, or 3 in a sweep.")] = None,
     method: Annotated[list[str] | None, Option(metavar="NAME", help="Run only this one; may be repeated.")] = None,
@@ -52,14 +52,13 @@ def benchmark(
     as_json: options.Json = False,
     epochs: options.Epochs = None,
     members: options.Members = 1,
-    jobs: Annotated[int, Option(metavar="N", min=1, help="Draws to run at once.", rich_help_panel=MACHINE)] = 1,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    scratch: options.Scratch = None,
+    jobs: Annotated[int, options.machine("N", "Draws to run at once.", min=1)] = 1,
+    machine: options.Machine,
 ) -> None:
     """Rerun one of the paper's experiments."""
-    if jobs > 1 and not threads:
+    if jobs > 1 and not context.params["threads"]:
         options.limit_threads(max((os.cpu_count() or 1) // jobs, 1))
+    from pipcfr_cli.api.common import Resources
     from pipcfr_cli.research.benchmark import Benchmark
     from pipcfr_cli.research.drawing import draw, grouped
 
@@ -69,7 +68,7 @@ def benchmark(
         if not source and any(cell.study == study for cell in experiment.cells):
             warn(f"The {study} study uses simulated stand-ins. Give the public data with --{study}.")
     with showing_progress() as progress:
-        plan.run(method or [], jobs, device, scratch, progress)
+        plan.run(method or [], jobs, Resources(progress=progress, **machine))
     figures = plan.figures()
     draw(experiment, figures, out / f"{name}.png")
     if as_json:
@@ -91,6 +90,7 @@ def benchmark(
 
 def compare(
     data: options.Data,
+    *,
     schema: options.Schema,
     method: Annotated[
         list[str] | None, Option(metavar="NAME", help=f"Once for each; by default {', '.join(USUAL_METHODS)}.")
@@ -100,35 +100,16 @@ def compare(
     as_json: options.Json = False,
     epochs: options.Epochs = None,
     members: options.Members = None,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    scratch: options.Scratch = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    dates: options.Dates = None,
-    sheet: options.Sheet = None,
+    machine: options.Machine,
+    csv: options.Csv,
 ) -> None:
     """Rank methods on your own table, by rows that none of them saw."""
     from pipcfr_cli.research.compare import compare
-    from pipcfr_cli.tables import CsvOptions
 
     with showing_progress() as progress:
-        result = compare(
-            data,
-            schema,
-            method or USUAL_METHODS,
-            matched=matched,
-            seed=seed,
-            epochs=epochs,
-            members=members,
-            device=device,
-            scratch=scratch,
-            csv=CsvOptions(separator, decimal, encoding, dates, sheet),
-            progress=progress,
-        )
-    for warning in result.warnings:
-        warn(warning)
+        given = {"matched": matched, "seed": seed, "epochs": epochs, "members": members, **machine}
+        result = compare(data, schema, method or USUAL_METHODS, csv=csv, progress=progress, **given)
+    warn(*result.warnings)
     if as_json:
         print_json(result.model_dump(exclude_none=True))
         return

@@ -12,8 +12,7 @@ def print_summary(result: Evaluation, as_json: bool = False) -> None:
         print_json(result.to_json())
     else:
         _print_findings(result)
-    for warning in result.warnings:
-        warn(warning)
+    warn(*result.warnings)
 
 
 def _print_findings(result: Evaluation) -> None:
@@ -23,10 +22,7 @@ def _print_findings(result: Evaluation) -> None:
     for label, arm in result.arms.items():
         verdict = f"{arm.verdict}. " if arm.verdict else ""
         say()
-        say(
-            f"{wording.comparison(result, label)}: {verdict}{wording.headline(arm)}.",
-            VERDICT_STYLES[arm.verdict],
-        )
+        say(f"{wording.comparison(result, label)}: {verdict}{wording.headline(arm)}.", VERDICT_STYLES[arm.verdict])
         for sentence in wording.about_arm(result, arm):
             say(f"  {sentence}")
         if arm.calibration and len(arm.calibration) > 1 and not result.training:

@@ -1,5 +1,6 @@
 """`pipcfr train`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -8,15 +9,28 @@ from typer import Option
 from pipcfr_cli.api import leads
 from pipcfr_cli.cli import options
 from pipcfr_cli.cli.console import say, showing_progress, warn
-from pipcfr_cli.cli.options import TUNING
-from pipcfr_cli.core.progress import silent
+from pipcfr_cli.cli.options import tuning
+from pipcfr_cli.core import silent
 from pipcfr_cli.core.settings import CATALOGUE, Backbone, Ipm
 
 METHODS = ", ".join(method for method, entry in CATALOGUE.items() if entry.saves)
 
 
+@dataclass
+class Tuning:
+    method: Annotated[str, tuning("NAME", f"{METHODS}.")] = "pipcfr"
+    epochs: options.Epochs = None
+    patience: Annotated[int | None, tuning("N", "Passes with no gain before stopping; 0 never stops.")] = None
+    batch_size: Annotated[int | None, tuning("N", "Rows in a step.")] = None
+    members: options.Members = None
+    teacher: Annotated[Backbone | None, tuning(None, "For pipcfr-paper.")] = None
+    ipm: Annotated[Ipm | None, tuning(None, "The distance between arms.")] = None
+    kl_weight: Annotated[float | None, tuning("W", "For pipcfr-paper.")] = None
+
+
 def train(
     data: options.Data,
+    *,
     schema: options.Schema,
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")] = options.MODEL_FILE,
     report: options.Report = None,
@@ -24,28 +38,12 @@ def train(
     resume: Annotated[bool, Option("--resume", metavar="", help="Carry on from a broken run's checkpoint.")] = False,
     seed: options.Seed = 0,
     as_json: options.Json = False,
-    method: Annotated[str, Option(metavar="NAME", help=f"{METHODS}.", rich_help_panel=TUNING)] = "pipcfr",
-    epochs: options.Epochs = None,
-    patience: Annotated[
-        int | None,
-        Option(metavar="N", help="Passes with no gain before stopping; 0 never stops.", rich_help_panel=TUNING),
-    ] = None,
-    batch_size: Annotated[int | None, Option(metavar="N", help="Rows in a step.", rich_help_panel=TUNING)] = None,
-    members: options.Members = None,
-    teacher: Annotated[Backbone | None, Option(help="For pipcfr-paper.", rich_help_panel=TUNING)] = None,
-    ipm: Annotated[Ipm | None, Option(help="The distance between arms.", rich_help_panel=TUNING)] = None,
-    kl_weight: Annotated[float | None, Option(metavar="W", help="For pipcfr-paper.", rich_help_panel=TUNING)] = None,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    scratch: options.Scratch = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    dates: options.Dates = None,
-    sheet: options.Sheet = None,
+    settings: Annotated[Tuning, options.Group(Tuning)],
+    machine: options.Machine,
+    csv: options.Csv,
 ) -> None:
     """Learn who benefits, and say whether to believe it."""
-    from pipcfr_cli import CsvOptions, train
+    from pipcfr_cli import train
     from pipcfr_cli.api.common import Outputs
     from pipcfr_cli.cli.summary import print_summary
 
@@ -54,26 +52,10 @@ def train(
         warn(f"There is no checkpoint {checkpoint}, so training starts afresh.")
     try:
         with showing_progress() as progress:
+            shown = progress if leads() else silent
+            given = {"seed": seed, **vars(settings), **machine}
             model = train(
-                data,
-                schema,
-                out,
-                report=report,
-                scores=scores,
-                resume=resume,
-                device=device,
-                scratch=scratch,
-                csv=CsvOptions(separator, decimal, encoding, dates, sheet),
-                progress=progress if leads() else silent,
-                method=method,
-                seed=seed,
-                epochs=epochs,
-                patience=patience,
-                members=members,
-                batch_size=batch_size,
-                teacher=teacher,
-                ipm=ipm,
-                kl_weight=kl_weight,
+                data, schema, out, report=report, scores=scores, resume=resume, csv=csv, progress=shown, **given
             )
     except KeyboardInterrupt:
         if checkpoint and leads() and checkpoint.exists():

@@ -7,51 +7,33 @@ from typer import Argument, Option
 
 from pipcfr_cli.cli import options
 from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import listing
-from pipcfr_cli.core.settings import flag_of
+from pipcfr_cli.core import InputError, flag_of, listing
 
 
 def predict(
     data: options.Data,
+    *,
     model: options.ModelFile = options.MODEL_FILE,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="predictions.csv or .parquet, as DATA is; - is standard output.")
     ] = None,
     keep: Annotated[list[str] | None, Option(metavar="COL", help="A column to copy over; may be repeated.")] = None,
     as_json: options.Json = False,
-    value: options.Value = None,
-    cost: options.Cost = None,
-    budget: options.Budget = None,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    scratch: options.Scratch = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    dates: options.Dates = None,
-    sheet: options.Sheet = None,
+    policy: options.WhomToTreat,
+    machine: options.Machine,
+    csv: options.Csv,
 ) -> None:
     """Estimate each row's effect from X alone, and say whom to treat."""
-    from pipcfr_cli import CsvOptions, write_predictions
+    from pipcfr_cli import write_predictions
 
     piped = str(out) == "-"
     if piped and as_json:
         raise InputError("--out - and --json would both use standard output. Leave one out.")
     with showing_progress() as progress:
         receipt = write_predictions(
-            data,
-            model,
-            out,
-            keep=keep or [],
-            policy=options.read_policy(value, cost, budget),
-            device=device,
-            scratch=scratch,
-            csv=CsvOptions(separator, decimal, encoding, dates, sheet),
-            progress=progress,
+            data, model, out, keep=keep or [], policy=policy, csv=csv, progress=progress, **machine
         )
-    for warning in receipt.warnings:
-        warn(warning)
+    warn(*receipt.warnings)
     if as_json:
         print_json(receipt.model_dump(mode="json", exclude_none=True))
     elif not piped:
@@ -63,6 +45,7 @@ def predict(
 
 def evaluate(
     data: options.Data,
+    *,
     model: options.ModelFile = options.MODEL_FILE,
     truth: Annotated[
         str | None, Option(metavar="FILE|COL", help="True effects: a column of DATA, or a file with tau.")
@@ -71,20 +54,12 @@ def evaluate(
     by: Annotated[list[str] | None, Option(metavar="COL", help="The effect in its groups; may be repeated.")] = None,
     report: options.Report = None,
     as_json: options.Json = False,
-    value: options.Value = None,
-    cost: options.Cost = None,
-    budget: options.Budget = None,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
-    scratch: options.Scratch = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    dates: options.Dates = None,
-    sheet: options.Sheet = None,
+    policy: options.WhomToTreat,
+    machine: options.Machine,
+    csv: options.Csv,
 ) -> None:
     """Judge a model on new rows that have T and Y, or true effects."""
-    from pipcfr_cli import CsvOptions, evaluate
+    from pipcfr_cli import evaluate
     from pipcfr_cli.cli.summary import print_summary
 
     with showing_progress() as progress:
@@ -94,12 +69,11 @@ def evaluate(
             truth=truth,
             matched=matched,
             by=by,
-            policy=options.read_policy(value, cost, budget),
+            policy=policy,
             report=report,
-            device=device,
-            scratch=scratch,
-            csv=CsvOptions(separator, decimal, encoding, dates, sheet),
+            csv=csv,
             progress=progress,
+            **machine,
         )
     print_summary(result, as_json)
     if report and not as_json:

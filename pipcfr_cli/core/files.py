@@ -9,16 +9,42 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO, Literal, Self
 
 from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.locks import locked
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 LOCK, STARTED = "lock", "started"  # files in a scratch folder
 TABLE_ENDINGS = (".csv", ".tsv", ".gz", ".parquet", ".pq")  # the files of a folder that count as its table
 
 Opener = Callable[[Path], AbstractContextManager[BinaryIO]]
+
+
+NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)  # as on some network disks
+
+Claim = Literal["held", "taken", "unknown"]  # by this process; by another; or the disk has no locks
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[Claim]:
+    """Tries once for the lock. Unless another has it, its file is removed afterwards."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path, thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        yield "taken"
+        return
+    except OSError as error:
+        if error.errno not in NO_LOCKS:
+            raise
+    try:
+        yield "held" if lock.is_locked else "unknown"
+    finally:
+        with suppress(OSError):  # Windows cannot while it is open, and removes it on release
+            path.unlink()
+        lock.release()
 
 
 class Delivery(ExitStack):

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.errors import InputError, refuse
 
 FEW_ABSENT = 3  # columns get a line and a suggestion each; more, and it is likelier the wrong table
 
@@ -61,8 +61,7 @@ class Header:
         names = list(names)
         if len(absent := [name for name in names if name not in self]) > FEW_ABSENT:
             raise InputError(f"{self.source} has no column {listing(absent)}. Its columns are {listing(self.names)}.")
-        if absent:
-            raise InputError("\n".join(map(self._lacking, absent)))
+        refuse([self._lacking(name) for name in absent])
         return [self.index(name) for name in names]
 
     def _lacking(self, name: str) -> str:

@@ -62,6 +62,10 @@ class Roles(BaseModel):
         return [propensity for propensity in self.propensities if isinstance(propensity, str)]
 
     @property
+    def ids(self) -> list[str]:
+        return [self.id] if self.id else []
+
+    @property
     def by_role(self) -> dict[str, list[str]]:
         single = {"T": self.T, "Y": self.Y, "id": self.id, "weight": self.weight, "cluster": self.cluster}
         named = {role: [name] for role, name in single.items() if name}

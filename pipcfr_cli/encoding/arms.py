@@ -1,4 +1,4 @@
-"""The treatment's arms: their sizes, which is the control, and their known chances."""
+"""The treatment's arms: their sizes, which is the control, and their known propensities."""
 
 import math
 import re
@@ -6,8 +6,7 @@ from collections import Counter
 
 import numpy as np
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import listing, natural, nearest
+from pipcfr_cli.core import InputError, listing, natural, nearest
 from pipcfr_cli.core.roles import Roles
 from pipcfr_cli.encoding.columns import by_label
 from pipcfr_cli.tables import Batch, label_key
@@ -15,7 +14,7 @@ from pipcfr_cli.tables.cells import flag_synonyms
 
 MAX_ARMS = 100
 MIN_ARM_ROWS = 3  # with an outcome
-SUM_TOLERANCE = 0.02  # for chances rounded as in 0.33
+SUM_TOLERANCE = 0.02  # for propensities rounded as in 0.33
 EVIDENT_CONTROLS = [
     r"control|ctrl",
     r"0|n|f|none|placebo|hold[ _-]?out|untreated|(not|no)[ _-]treat(ed|ment)|control[ _-]?(group|arm)",

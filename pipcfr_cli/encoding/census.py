@@ -1,4 +1,4 @@
-"""What a survey keeps of the outcome, the weights, the known chances, the clusters and the ids."""
+"""What a survey keeps of the outcome, the weights, the known propensities, the clusters and the ids."""
 
 import math
 
@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 
 from pipcfr_cli.core.roles import Roles
-from pipcfr_cli.encoding.rows import Outcome
+from pipcfr_cli.encoding.rows import HashSample, Outcome
 from pipcfr_cli.encoding.study import hash_clusters
 from pipcfr_cli.tables import Batch
 from pipcfr_cli.tables.cells import is_missing, parse_numbers
 
-LARGEST = 1e100
+LARGEST = 1e100  # so that sums of squares stay finite
 COUNTED_CLUSTERS = 1 << 17
 SAMPLED_IDS = 4096
 REPEATED = 0.01  # of rows; a few ids given twice change nothing
@@ -29,10 +29,8 @@ class Moments:
         if not len(values):
             return
         least, most = min(self.least, float(values.min())), max(self.most, float(values.max()))
-        earlier = [self.least, self.most] if self.count else []
-        self._between |= any(least < value < most for value in earlier) or bool(
-            ((least < values) & (values < most)).any()
-        )
+        inner = np.append(values, [self.least, self.most] if self.count else [])
+        self._between |= bool(((least < inner) & (inner < most)).any())
         count, mean = self.count + len(values), float(values.mean())
         self._squares += (
             float(np.square(values - mean).sum()) + (mean - self.mean) ** 2 * self.count * len(values) / count
@@ -54,30 +52,13 @@ class Moments:
         return Outcome(kind="continuous", mean=mean, scale=scale)
 
 
-class Ids:
-    """The rows whose ids have the smallest hashes: a sample that holds all the rows of each id in it."""
-
-    def __init__(self) -> None:
-        self._hashes = np.empty(0, np.uint64)
-
-    def add(self, ids: pl.Series) -> None:
-        if len(self._hashes) == SAMPLED_IDS:
-            ids = ids.filter(ids.hash() <= self._hashes[-1])
-        ids = ids.filter(~is_missing(ids)) if ids.dtype == pl.String else ids.drop_nulls().drop_nans()
-        self._hashes = np.sort(np.append(self._hashes, ids.hash().to_numpy()))[:SAMPLED_IDS]
-
-    @property
-    def repeat(self) -> bool:
-        return len(np.unique(self._hashes)) < (1 - REPEATED) * len(self._hashes)
-
-
 class Census:
     def __init__(self, roles: Roles, outcome_is_words: bool) -> None:
         self._roles, self._outcome_is_words = roles, outcome_is_words
         self.outcome, self.weight, self.propensity_sum = Moments(), Moments(), Moments()
         self.propensities = {column: Moments() for column in roles.propensity_columns}
         self.cluster_hashes = np.empty(0, np.uint64)  # the smallest
-        self.ids = Ids()
+        self._ids = HashSample(SAMPLED_IDS)  # it holds all the rows of each id in it
 
     def add(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
         """The outcome, NaN where there is none; the weights; and whatever other columns were read."""
@@ -87,14 +68,14 @@ class Census:
         self.outcome.add(y[~np.isnan(y)])
         weight = np.ones(len(batch))
         if roles.weight:
-            weight = batch.numbers([roles.weight])[0].astype(np.float64)
+            weight = batch.number(roles.weight)
             fix = "is no weight. Give every row a number of 0 or more."
             weight = _checked(batch, roles.weight, weight, (weight >= 0) & (weight < LARGEST), fix)
         self.weight.add(np.nan_to_num(weight))
         total = np.zeros(len(batch))
         for propensity in roles.propensities:
             if isinstance(propensity, str):
-                values = batch.numbers([propensity])[0].astype(np.float64)
+                values = batch.number(propensity)
                 fix = "is no propensity. Give every row a chance above 0 and below 1."
                 others.append(_checked(batch, propensity, values, (values > 0) & (values < 1), fix))
                 self.propensities[propensity].add(np.nan_to_num(others[-1]))
@@ -104,18 +85,23 @@ class Census:
             others.append(hashes := hash_clusters(batch, roles.cluster))
             self.cluster_hashes = np.union1d(self.cluster_hashes, hashes)[:COUNTED_CLUSTERS]
         elif roles.id:
-            self.ids.add(batch.series(roles.id))
+            ids = batch.series(roles.id)
+            ids = ids.filter(~is_missing(ids)) if ids.dtype == pl.String else ids.drop_nulls().drop_nans()
+            self._ids.add(ids.hash().to_numpy())
         return y, weight, others
+
+    @property
+    def ids_repeat(self) -> bool:
+        return len(np.unique(self._ids.hashes)) < (1 - REPEATED) * len(self._ids.hashes)
 
     def _outcomes(self, batch: Batch) -> np.ndarray:
         column = self._roles.Y
         if self._outcome_is_words and not batch.part.codes(column):
             for row in parse_numbers(batch.text(column), ".", flags=True)[1][:1]:
                 batch.complain(column, row, "is no outcome. Y must be numbers, or yes and no: recode it as 1 and 0.")
-        return batch.numbers([column], flags=self._outcome_is_words)[0].astype(np.float64)
+        return batch.number(column, flags=self._outcome_is_words)
 
 
 def _checked(batch: Batch, column: str, values: np.ndarray, good: np.ndarray, problem: str) -> np.ndarray:
-    if not good.all():
-        batch.complain(column, int(good.argmin()), problem)
+    batch.check(column, good, problem)
     return np.where(good, values, np.nan)

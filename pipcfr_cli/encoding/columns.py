@@ -11,8 +11,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import listing, natural
+from pipcfr_cli.core import InputError, listing, natural
 from pipcfr_cli.encoding.derived import Derived, Season
 from pipcfr_cli.encoding.kinds import COMMON_LABELS
 from pipcfr_cli.tables import label_key

@@ -22,6 +22,7 @@ CLOSE = 1 / 30  # of a column's spread; half precision would blur a smaller gap
 ROUNDING = 1e-9  # of a column's spread; a smaller gap is no gap
 NEIGHBOURS = 6  # columns, in the order of their means, among which a close one is looked for
 COMPARED_ROWS = 256
+GAP_REACH = 5  # spans of a gap's middle half, beyond which it is clipped
 
 Cycle = Literal["weekday", "month"]
 Columns = Mapping[str, np.ndarray]  # numbers in the table's unit, dates as days since 1970; NaN where empty
@@ -91,7 +92,7 @@ class Gap(BaseModel):
         if len(unusual := gaps[gaps != np.median(gaps)]) < LEAST_ROWS:
             return None
         quartiles = np.quantile(unusual, [0.25, 0.75])
-        reach = 5 * np.ptp([*quartiles, np.median(gaps)])
+        reach = GAP_REACH * np.ptp([*quartiles, np.median(gaps)])
         low, high = np.median(gaps) - reach, np.median(gaps) + reach
         gaps = gaps.clip(low, high)
         return cls(other=other, low=low, high=high, centre=gaps.mean(), scale=gaps.std()) if gaps.std() else None

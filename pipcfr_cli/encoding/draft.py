@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import listing
+from pipcfr_cli.core import InputError, listing, refuse
 from pipcfr_cli.core.roles import Roles
 from pipcfr_cli.encoding.arms import Arms, evident_control
 from pipcfr_cli.encoding.kinds import Kind, find_kinds, with_treatment
@@ -52,8 +51,7 @@ class Draft:
 def draft_roles(table: Table, given: Roles) -> Draft:
     """Only the columns in `given` get a role. The others are listed as comments."""
     roles, problems = given.resolve(table.header)
-    if problems:
-        raise InputError("\n".join(problems))
+    refuse(problems)
     counted = _arms(table, roles)
     arms, assigned = list(counted.sizes), set(roles.columns)
     control = counted.in_order()[0] if roles.control else evident_control(arms)

@@ -12,10 +12,10 @@ from pipcfr_cli.encoding.kinds import Kind, number_blocks
 from pipcfr_cli.tables import Batch
 from pipcfr_cli.tables.dates import Years
 
-PLAN = [
+NUMBER_FIELDS = [
     *((name, float) for name in ("centre", "scale", "low", "high", "fill")),
     *((name, bool) for name in ("gaps", "varies")),
-    *((name, int) for name in ("start", "caution")),  # the column's first feature and first doubt
+    *((name, int) for name in ("start", "caution")),  # the column's first feature and first caution
 ]
 
 
@@ -23,7 +23,7 @@ PLAN = [
 class Matrix:
     values: np.ndarray  # [rows, width] float32, finite; the transpose of a contiguous array
     caution: np.ndarray  # [rows], an index into the encoder's `cautions`: the first that applies, or 0
-    counts: np.ndarray  # [doubts], the rows that each applies to
+    counts: np.ndarray  # [cautions], the rows that each applies to
 
     def add_caution(self, caution: int, rows: np.ndarray) -> None:
         self.counts[caution] = np.count_nonzero(rows)
@@ -123,7 +123,7 @@ class Encoder(BaseModel):
             if isinstance(c, NumberColumn) and c.name in self._number_kinds:
                 where = (self.slices[c.name].start, 1 + 2 * place)
                 records.append((c.centre, c.scale, c.low, c.high, c.fill, c.gaps, c.values != "one", *where))
-        return np.array(records, PLAN)
+        return np.array(records, NUMBER_FIELDS)
 
     @cached_property
     def _years(self) -> dict[str, Years]:

@@ -16,7 +16,7 @@ from pipcfr_cli.tables.types import is_moment, is_text
 Kind = Literal["number", "flag", "date", "label"]  # a flag is a number that may be written as yes or no
 
 COMMON_LABELS = 100  # the most labels of one column that get an indicator each
-DECIDING_CELLS = 500
+DECIDING_CELLS = 500  # of text, that settle a column's kind
 BLOCK_CELLS = 1 << 17  # numbers are worked on in blocks that stay in the processor's cache
 
 
@@ -35,14 +35,8 @@ def find_kinds(table: Table, columns: Sequence[str], treatment: str | None) -> d
             cells[name] = _more_cells(cells[name], batch.series(name))
         if not (undecided := [name for name in undecided if len(cells[name]) < DECIDING_CELLS]):
             break
-    return {
-        name: _kind_of_text(cells[name], table.is_untyped(name))
-        if name in cells
-        else "date"
-        if is_moment(kind)
-        else "number"
-        for name, kind in types.items()
-    }
+    kinds: dict[str, Kind] = {name: "date" if is_moment(kind) else "number" for name, kind in types.items()}
+    return kinds | {name: _kind_of_text(text, table.is_untyped(name)) for name, text in cells.items()}
 
 
 def _more_cells(cells: pl.Series, text: pl.Series) -> pl.Series:

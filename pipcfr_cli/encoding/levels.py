@@ -3,12 +3,12 @@
 A group is known by a hash. Only training sees the hashes; no model keeps them.
 """
 
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from pipcfr_cli.encoding.columns import checksum
 from pipcfr_cli.encoding.kinds import Kind
 from pipcfr_cli.encoding.rows import scramble
 from pipcfr_cli.tables import Batch
@@ -29,7 +29,7 @@ class Grouping(NamedTuple):
 
     def hashes(self, batch: Batch) -> np.ndarray:
         if self.kind == "label":
-            return batch.labels(self.column).lookup(lambda key: zlib.crc32(key.encode()))
+            return batch.labels(self.column).lookup(checksum)
         values = batch.dates(self.column) if self.period else batch.numbers([self.column])[0]
         return self.of(np.nan_to_num(values.astype(np.float64), nan=0.5)).view(np.uint64)
 

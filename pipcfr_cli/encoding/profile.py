@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import fold
+from pipcfr_cli.core import InputError, fold
 from pipcfr_cli.encoding.columns import LabelColumn, NumberColumn, checksum
 from pipcfr_cli.encoding.derived import Gap, calendar_of, close_pairs
 from pipcfr_cli.encoding.encoder import Encoder

@@ -89,6 +89,20 @@ def joined(parts: Sequence[Block], concatenate: Callable[[list], Any]) -> Block:
     return type(parts[0])(**{name: concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])})
 
 
+class HashSample:
+    """The items with the smallest hashes: a sample of bounded size that is the same however they come in batches."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self.hashes, self.values = size, np.empty(0, np.uint64), np.empty(0)
+
+    def add(self, hashes: np.ndarray, values: np.ndarray | float = 0.0) -> None:
+        hashes, values = np.broadcast_arrays(hashes.astype(np.uint64), values)
+        small = hashes < self.hashes[-1] if len(self.hashes) == self._size else slice(None)
+        hashes, values = np.append(self.hashes, hashes[small]), np.append(self.values, values[small])
+        kept = hashes.argsort(kind="stable")[: self._size]
+        self.hashes, self.values = hashes[kept], values[kept]
+
+
 def scramble(numbers: np.ndarray, seed: int) -> np.ndarray:
     """Non-negative hashes (SplitMix64), so that no result depends on how the table was cut into batches."""
     bits = numbers.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from pipcfr_cli.core.progress import Progress, silent
+from pipcfr_cli.core import Progress, silent
 from pipcfr_cli.core.roles import Roles
 from pipcfr_cli.encoding.arms import Propensities, read_propensities
 from pipcfr_cli.encoding.encoder import Encoder
@@ -93,8 +93,8 @@ def encode_batch(batch: Batch, study: Study) -> tuple[Batch, Encoded]:
     roles, codes = study.roles, {label_key(label): code for code, label in enumerate(study.arms)}
     arm = batch.labels(roles.T).lookup(lambda key: codes.get(key, -1))
     batch, arm = batch[arm >= 0], arm[arm >= 0]
-    y = (batch.numbers([roles.Y], flags=True)[0].astype(np.float64) - study.outcome.mean) / study.outcome.scale
-    weight = batch.numbers([roles.weight])[0].astype(np.float64) if roles.weight else np.ones(len(batch))
+    y = (batch.number(roles.Y, flags=True) - study.outcome.mean) / study.outcome.scale
+    weight = batch.number(roles.weight) if roles.weight else np.ones(len(batch))
     cluster = batch.positions.astype(np.uint64)
     if roles.cluster:
         hashes, known = hash_clusters(batch, roles.cluster), np.frombuffer(study.cluster_hashes, np.uint64)

@@ -6,11 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import listing
-from pipcfr_cli.core.progress import Progress, silent
+from pipcfr_cli.core import FOLDS, InputError, Progress, listing, refuse, silent
 from pipcfr_cli.core.roles import Roles
-from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding.arms import Arms, Propensities, known_propensities
 from pipcfr_cli.encoding.census import Census
 from pipcfr_cli.encoding.columns import checksum
@@ -23,9 +20,9 @@ from pipcfr_cli.encoding.study import Outline, Study
 from pipcfr_cli.tables import Batch, Table, in_threads, label_key
 
 MIN_ROWS = 20  # with an outcome
-FEW_ROWS = 200
-FEW_CLUSTERS = 30
-MAX_WIDTH = 20_000
+FEW_ROWS, FEW_CLUSTERS = 200, 30  # fewer get a warning
+MAX_WIDTH = 20_000  # encoded columns
+SHARE_SLACK, SHARE_ERRORS = 0.01, 5  # an arm's share may miss its propensity by this, plus so many standard errors
 
 
 @dataclass
@@ -48,6 +45,11 @@ class Findings:
     def control(self) -> str | None:
         return self.study.arms[0] if self.study else None
 
+    def accepted(self) -> Study:
+        if not self.study:
+            raise InputError("\n".join(self.problems))
+        return self.study
+
     def to_json(self) -> dict[str, object]:
         return {
             "rows": self.rows,
@@ -63,9 +65,8 @@ class Findings:
 
 def survey(table: Table, roles: Roles, progress: Progress = silent) -> Study:
     """The study, or an error that lists every problem. Problems with names are reported before any row is read."""
-    if problems := roles.resolve(table.header)[1]:
-        raise InputError("\n".join(problems))
-    return _study(examine(table, roles, progress))
+    refuse(roles.resolve(table.header)[1])
+    return examine(table, roles, progress).accepted()
 
 
 def examine(table: Table, roles: Roles, progress: Progress = silent) -> Findings:
@@ -83,24 +84,18 @@ def examine(table: Table, roles: Roles, progress: Progress = silent) -> Findings
 def resurvey(table: Table, trained: Outline, progress: Progress = silent) -> Study:
     """A new table, to be encoded with a saved model's X encoder, arms and unit of Y."""
     table.header.require([*trained.x.sources, trained.roles.T, trained.roles.Y])
-    return _study(_findings(table, trained.roles.limited_to(table.header), [], trained, progress))
+    return _findings(table, trained.roles.limited_to(table.header), [], trained, progress).accepted()
 
 
 def _findings(table: Table, roles: Roles, problems: list[str], trained: Outline | None, progress: Progress) -> Findings:
     """Rows that share an id are a cluster, or a model would be judged on people whom it has already seen."""
     first = _Survey(table, roles, problems, trained)
     findings = first.run(progress)
-    if findings.study and first.census.ids.repeat:
+    if findings.study and first.census.ids_repeat:
         findings = _Survey(table, roles.model_copy(update={"cluster": roles.id}), [], trained).run(progress)
         remark = f"The id {roles.id!r} repeats, so the rows of each id are taken as a cluster."
         (findings.study.warnings if findings.study else findings.problems).insert(0, remark)
     return findings
-
-
-def _study(findings: Findings) -> Study:
-    if not findings.study:
-        raise InputError("\n".join(findings.problems))
-    return findings.study
 
 
 class _Survey:
@@ -180,11 +175,11 @@ class _Survey:
         sizes = {label_key(label): size for label, size in self.arms.sizes.items()}
         arm_rows, arm_missing = zip(*(sizes[label_key(arm)] for arm in arms), strict=True)
         warnings = self._warnings()
-        if caution := self._contradiction(propensities, arms, list(arm_rows)):
+        if contradiction := self._contradiction(propensities, arms, list(arm_rows)):
             # A number from the roles of training need not hold for another table.
             propensities = [] if trained and not roles.propensity_columns else propensities
             warnings.append(
-                f"{caution} " + ("Check `propensity`." if propensities else "Chances are estimated instead.")
+                f"{contradiction} " + ("Check `propensity`." if propensities else "Chances are estimated instead.")
             )
         if trained and not any(arm_missing):  # S serves only to correct for missing outcomes
             roles = roles.model_copy(update={"S": []})
@@ -242,11 +237,12 @@ class _Survey:
         return warnings
 
     def _contradiction(self, propensities: Propensities, arms: list[str], arm_rows: list[int]) -> str | None:
-        """A sentence, if the sizes of the arms contradict the chances that the roles give."""
+        """A sentence, if the sizes of the arms contradict the propensities that the roles give."""
         units = len(self.census.cluster_hashes) or self.rows
         for arm, rows, propensity in zip(arms, arm_rows, propensities, strict=False):
             expected = self.census.propensities[propensity].mean if isinstance(propensity, str) else propensity
-            if expected and abs(rows / self.rows - expected) > 0.01 + 5 * math.sqrt(expected * (1 - expected) / units):
+            error = math.sqrt(expected * (1 - expected) / units) if expected else 0
+            if expected and abs(rows / self.rows - expected) > SHARE_SLACK + SHARE_ERRORS * error:
                 return f"Arm {arm!r} has {rows / self.rows:.1%} of the rows, but a stated chance of {expected:.1%}."
         return None
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pipcfr_cli.core import with_detail
 from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.remarks import with_detail
 from pipcfr_cli.core.tensorfile import Contents, Format
 from pipcfr_cli.engine.team import Team
 

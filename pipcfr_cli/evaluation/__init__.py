@@ -1,1 +1,1 @@
-"""Whether to believe a model. `result` and `wording` need no torch; `judge` is the way in to the rest."""
+"""Whether to believe a model. `wording` and `concerns` need no torch; `judge` is the way in to the rest."""

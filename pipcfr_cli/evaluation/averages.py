@@ -25,7 +25,7 @@ class Mean:
             weight=rows.weight,
             score=rows.weight * rows.robust[:, self.arm],
             rows=rows.arm == self.arm,
-            chance=rows.weight * rows.propensity[:, self.arm],
+            propensity=rows.weight * rows.propensity[:, self.arm],
             assigned=rows.weight * (rows.arm == self.arm),
             seen=seen & (rows.weight > 0),
             seen_weight=rows.weight * seen,
@@ -47,7 +47,7 @@ class Mean:
 
     def surplus(self) -> Interval | None:
         """The arm's share of rows, less the share that the propensities foretell."""
-        return self._tally.jackknife(lambda mean: mean["assigned"] - mean["chance"])
+        return self._tally.jackknife(lambda mean: mean["assigned"] - mean["propensity"])
 
 
 class Average:
@@ -67,17 +67,9 @@ class Average:
             rows.cluster, poor, weight=weight, score=score, control=weight * rows.robust[:, 0], noise=noise
         )
         for subgroup in rows.subgroups.T if self._labels else ():
-            self._by_subgroup.add(
-                rows.cluster,
-                subgroup.astype(int),
-                weight=weight,
-                score=score,
-                rows=np.ones_like(weight),
-                controls=rows.observed & (rows.arm == 0),
-                treated=rows.observed & (rows.arm == self.arm),
-                predicted=weight * rows.predicted,
-                effect=weight * np.nan_to_num(rows.effects[:, self.arm - 1]),
-            )
+            effect = weight * np.nan_to_num(rows.effects[:, self.arm - 1])
+            sums = rows.group_sums(self.arm) | {"predicted": weight * rows.predicted, "effect": effect}
+            self._by_subgroup.add(rows.cluster, subgroup.astype(int), **sums)
 
     def pool(self, gather: Gather) -> None:
         self._by_overlap.pool(gather)

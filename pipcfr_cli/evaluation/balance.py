@@ -33,7 +33,7 @@ def imbalance(x: np.ndarray, rows: Scored, arm: int, weight: np.ndarray) -> tupl
 def robustness(effect: float, rows: Scored, arm: int, shares: np.ndarray) -> float | None:
     """The share r of residual variation in both T and Y that a confounder must explain to move `effect` to zero.
 
-    Its bias is at most r / sqrt(1 - r) times the root mean squares of Y's residual and of the inverse-chance weights.
+    Its bias is at most r / sqrt(1 - r) times the root mean squares of Y's residual and of the inverse propensities.
     """
     seen = rows.observed & np.isin(rows.arm, [0, arm])
     if not seen.any():

@@ -11,7 +11,7 @@ from pipcfr_cli.encoding.columns import LabelColumn, NumberColumn
 from pipcfr_cli.encoding.derived import Season
 from pipcfr_cli.stats.results import Point
 
-RANGES = 20
+RANGES = 20  # of equal size, into which a number is cut
 
 
 def ranks(values: np.ndarray) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from pipcfr_cli.core.remarks import with_detail
+from pipcfr_cli.core import with_detail
 from pipcfr_cli.evaluation.wording import comparison, count, number, percent, span
 from pipcfr_cli.stats.results import Arm, Evaluation, Interval, Level
 
-FEW_OUTCOMES = 30
-FEW_CLUSTERS = 10
+FEW_OUTCOMES, FEW_CLUSTERS = 30, 10  # in an arm; fewer get a warning
+SMALL_SURPLUS = 0.01  # of rows; a propensity that is off by less passes
+MOST_REASONS = 5  # for caution, that get a warning each
 POOR_SHARE = 0.02  # of rows with poor overlap
 BIAS_SHARE = 0.25  # of an interval's half width
 IMBALANCE = 0.1  # the usual limit for a standardised difference
@@ -64,7 +65,7 @@ def about_small_arms(levels: Mapping[str, Level]) -> Iterator[str]:
 
 def about_known_propensities(label: str, surplus: Interval | None) -> Iterator[str]:
     """`surplus` is the arm's share of rows less its mean propensity."""
-    if surplus and abs(surplus.estimate) > max(surplus.high - surplus.low, 0.01):
+    if surplus and abs(surplus.estimate) > max(surplus.high - surplus.low, SMALL_SURPLUS):
         yield (
             f"The share of rows in arm '{label}' is {abs(100 * surplus.estimate):.1f} points "
             f"{'above' if surplus.estimate > 0 else 'below'} what `propensity` in the roles file foretells. "
@@ -131,3 +132,12 @@ def about_gaps(
             f"{pair}: X drives the treatment and the outcome in ways that this many rows show only roughly. "
             "The intervals are wider for the bias that may be left."
         )
+
+
+def about_cautions(cautions: dict[str, int], rows: int) -> list[str]:
+    """A sentence for each of the commonest reasons."""
+    ranked = sorted(cautions, key=lambda reason: -cautions[reason])
+    lines = [f"Caution for {cautions[reason]:,} of {rows:,} rows: {reason}." for reason in ranked[:MOST_REASONS]]
+    if rest := ranked[MOST_REASONS:]:
+        lines.append(f"There are {len(rest):,} rarer reasons for caution; `predict --json` counts them all.")
+    return lines

@@ -19,7 +19,7 @@ class Earnings:
     def add(self, rows: Scored) -> None:
         recommender, weight = self._recommender, rows.weight[:, None]
         probabilities = recommender.probabilities(rows.effects)
-        gains = weight * recommender.policy.gains(rows.robust[:, 1:] - rows.robust[:, :1], recommender.arms)
+        gains = weight * recommender.policy.gains(rows.scores, recommender.arms)
         self._tally.add(
             rows.cluster,
             weight=rows.weight,

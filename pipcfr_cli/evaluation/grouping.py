@@ -7,13 +7,13 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import natural
+from pipcfr_cli.core import InputError, natural
 from pipcfr_cli.encoding.columns import FEWEST_ROWS, by_label
 from pipcfr_cli.encoding.kinds import find_kinds, with_treatment
 from pipcfr_cli.encoding.profile import MAX_LABELS
-from pipcfr_cli.encoding.rows import scramble
+from pipcfr_cli.encoding.rows import HashSample, scramble
 from pipcfr_cli.tables import Batch, Table, label_key
+from pipcfr_cli.tables.dates import DAY
 
 MOST_LABELS = 30  # the rarer ones are put together
 FEW_NUMBERS = 12  # a column with no more values than this is not cut into ranges
@@ -32,9 +32,9 @@ class Subgroups:
         return ", ".join(self.columns)
 
 
-def group_rows(table: Table, columns: str | Sequence[str], treatment: str) -> Subgroups:
+def group_rows(table: Table, columns: Sequence[str], treatment: str) -> Subgroups:
     """The groups of one column after those of another. With several columns, each label names its own."""
-    each = [_group_by(table, column, treatment) for column in ([columns] if isinstance(columns, str) else columns)]
+    each = [_group_by(table, column, treatment) for column in columns]
     if len(each) == 1:
         return each[0]
     starts = list(accumulate((len(one.labels) for one in each[:-1]), initial=0))
@@ -74,23 +74,20 @@ def _by_label(column: str, spellings: Counter[str]) -> Subgroups:
 
 def _by_range(column: str, is_date: bool, batches: Iterable[Batch]) -> Subgroups:
     def read(batch: Batch) -> np.ndarray:
-        return batch.dates(column) if is_date else batch.numbers([column])[0].astype(float)
+        return batch.dates(column) if is_date else batch.number(column)
 
     def spell(value: float) -> str:
-        return str(np.datetime64(round(value * 86_400), "s")).removesuffix("T00:00:00") if is_date else f"{value:,.7g}"
+        return str(np.datetime64(round(value * DAY), "s")).removesuffix("T00:00:00") if is_date else f"{value:,.7g}"
 
     def codes(batch: Batch) -> np.ndarray:
         values = read(batch)
         return np.where(np.isnan(values), len(edges) + 1, edges.searchsorted(values))[:, None]
 
-    sample, tickets = np.empty(0), np.empty(0, np.int64)
+    sample = HashSample(SAMPLE_ROWS)
     for batch in batches:
-        values = read(batch)
-        finite = np.isfinite(values)
-        sample, tickets = np.append(sample, values[finite]), np.append(tickets, scramble(batch.positions[finite], 0))
-        kept = tickets.argsort()[:SAMPLE_ROWS]
-        sample, tickets = sample[kept], tickets[kept]
-    edges = np.unique(np.quantile(sample, [0.2, 0.4, 0.6, 0.8], method="lower"))
+        finite = np.isfinite(values := read(batch))
+        sample.add(scramble(batch.positions[finite], 0), values[finite])
+    edges = np.unique(np.quantile(sample.values, [0.2, 0.4, 0.6, 0.8], method="lower"))
     ends = [spell(edge) for edge in edges]
     middle = [f"over {low}, to {high}" for low, high in pairwise(ends)]
     return Subgroups([column], [f"up to {ends[0]}", *middle, f"over {ends[-1]}", EMPTY], codes)

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from pipcfr_cli.core.settings import FOLDS
+from pipcfr_cli.core import FOLDS
 from pipcfr_cli.encoding import Study
 from pipcfr_cli.engine import Store
 from pipcfr_cli.engine.store import as_array
@@ -17,21 +15,11 @@ from pipcfr_cli.evaluation.matching import record_matched
 from pipcfr_cli.evaluation.sample import Sample
 from pipcfr_cli.evaluation.scored import PredictRows, Scorer
 from pipcfr_cli.evaluation.variation import Variation
-from pipcfr_cli.methods.result import Fit
 from pipcfr_cli.model.policy import Policy
 from pipcfr_cli.nuisance.gaps import Gaps
 from pipcfr_cli.questions.base import Question
 from pipcfr_cli.regression.factors import FEW_CLUSTERS
-from pipcfr_cli.stats.results import (
-    Arm,
-    Evaluation,
-    Interval,
-    Matching,
-    NamedResponse,
-    Overlap,
-    PostTreatment,
-    Training,
-)
+from pipcfr_cli.stats.results import Arm, Evaluation, Interval, Matching, Overlap
 
 UNANSWERABLE = 0.9  # the share of rows, extrapolated to, from which no effect is given
 SAMPLE_ROWS = 50_000
@@ -152,28 +140,3 @@ def _arm(
     varies, has_effect = arm.autoc and arm.autoc.low > 0, ate and ate.excludes_zero
     arm.verdict = "varies" if varies else "average-only" if has_effect else "undetected"
     return arm
-
-
-def account(fit: Fit, method: str, study: Study) -> Training:
-    """What the method says of its own run, in the table's names and Y's unit."""
-    curves = {name: [loss for loss in losses if np.isfinite(loss)] for name, losses in fit.curves.items()}
-    training = Training(method=method, notes=fit.notes, curves=curves)
-
-    def by_arm(values: list[float]) -> dict[str, float]:
-        return {label: value * study.outcome.scale for label, value in zip(study.arms[1:], values, strict=True)}
-
-    if contribution := fit.contribution:
-        responses = [
-            NamedResponse(
-                columns=list(dict.fromkeys(study.s.features[index].source for index in response.columns)),
-                weights=by_arm(response.weights),
-            )
-            for response in contribution.responses
-        ]
-        training.post_treatment = PostTreatment(
-            narrowing=contribution.narrowing,
-            noise_removed=contribution.noise_removed,
-            responses=responses,
-            put_back=by_arm(contribution.put_back),
-        )
-    return training

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipcfr_cli.core.settings import FOLDS
+from pipcfr_cli.core import FOLDS
 from pipcfr_cli.engine import Rows
 from pipcfr_cli.engine.store import as_array
 from pipcfr_cli.evaluation.scored import Scorer
@@ -24,8 +24,8 @@ def match(rows: Rows, propensity: Tensor, arm: int, kind: Matching) -> Tensor:
     treated, controls = ((rows.observed & (rows.arm == side)).nonzero()[:, 0] for side in (arm, 0))
     if not len(treated) or not len(controls):
         return treated.new_empty(3, 0)
-    log_chance = propensity.to(rows.x).clamp(min=1e-6).log()
-    points = rows.x if kind == "knn" else log_chance[:, [arm]] - log_chance[:, [0]]
+    log_propensity = propensity.to(rows.x).clamp(min=1e-6).log()
+    points = rows.x if kind == "knn" else log_propensity[:, [arm]] - log_propensity[:, [0]]
     distance = torch.cdist(points[treated], points[controls])
     distance += torch.empty_like(distance).uniform_(0, JITTER, generator=torch.Generator(points.device).manual_seed(0))
     of_treated = torch.stack([treated, treated, controls[distance.min(1).indices]])

@@ -8,12 +8,12 @@ from pipcfr_cli.evaluation.columns import cut_columns, explaining, ranks
 from pipcfr_cli.evaluation.scored import ROUNDING, Scored
 from pipcfr_cli.stats.results import Balance, Driver, Histogram
 
-DRIVERS = 4
+DRIVERS = 4  # the most that are named
 DRIVER_SHARE = 0.03  # the least share of the variance of predicted effects that makes a column worth naming
 GIVES_AWAY_T, GIVES_AWAY_Y = 0.8, 0.94  # shares of variance
 DOMINANT = 0.5  # one row's share of the outcome's variance
 FEWEST_ROWS = 30  # to accuse a column or a row
-BARS = 30
+BARS = 30  # of a histogram
 
 
 class Sample:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pipcfr_cli.core.settings import FOLDS
+from pipcfr_cli.core import FOLDS
 from pipcfr_cli.encoding.rows import Encoded, joined
 from pipcfr_cli.engine import Prediction, Rows
 from pipcfr_cli.engine.store import CHUNK_ROWS, as_array
@@ -29,9 +29,18 @@ class Scored(Encoded):
     def predicted(self) -> np.ndarray:
         return np.isfinite(self.effects).all(1)
 
+    @property
+    def scores(self) -> np.ndarray:
+        """[rows, arms - 1]: a noisy but unbiased stand-in for each row's effects."""
+        return self.robust[:, 1:] - self.robust[:, :1]
+
     def score(self, arm: int) -> np.ndarray:
-        """A noisy but unbiased stand-in for each row's effect."""
         return self.robust[:, arm] - self.robust[:, 0]
+
+    def group_sums(self, arm: int) -> dict[str, np.ndarray]:
+        """What is tallied of any group of rows whose observed effect is wanted."""
+        outcomes = {"controls": self.observed & (self.arm == 0), "treated": self.observed & (self.arm == arm)}
+        return {"weight": self.weight, "score": self.weight * self.score(arm), "rows": np.ones(len(self)), **outcomes}
 
     def fold_offsets(self, arm: int) -> np.ndarray:
         """[FOLDS]: how far each fold's mean predicted effect lies from that of all.

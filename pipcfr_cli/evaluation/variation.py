@@ -29,17 +29,9 @@ class Variation:
         weight, effect, score = rows.weight, rows.effects[:, self.arm - 1], rows.score(self.arm)
         place = self._ranking.add(effect, rows.fold, rows.cluster, weight, score)
         effect = effect - self._offsets[rows.fold]
-        self._by_fifth.add(
-            rows.cluster,
-            (place * len(FIFTHS)).astype(int),
-            weight=weight,
-            rows=np.ones_like(weight),
-            controls=rows.observed & (rows.arm == 0),
-            treated=rows.observed & (rows.arm == self.arm),
-            score=weight * score,
-            effect=weight * effect,
-            fit=weight * effect * (2 * score - effect),  # score² less (score - effect)²
-        )
+        fit = effect * (2 * score - effect)  # score² less (score - effect)²
+        fifth = (place * len(FIFTHS)).astype(int)
+        self._by_fifth.add(rows.cluster, fifth, **rows.group_sums(self.arm), effect=weight * effect, fit=weight * fit)
 
     def pool(self, gather: Gather) -> None:
         self._ranking.pool(gather)

@@ -2,7 +2,7 @@
 
 import math
 
-from pipcfr_cli.stats.results import Arm, Balance, Evaluation, Group, Interval, Overlap, Training
+from pipcfr_cli.stats.results import Arm, Balance, Evaluation, Group, Interval, Overlap, TrainingAccount
 
 NO_USE = 0.05  # a share by which intervals may differ by chance
 MOSTLY = 0.5  # of rows with poor overlap, beyond which the verdict itself is in doubt
@@ -70,19 +70,14 @@ def comparison(result: Evaluation, label: str) -> str:
 
 
 def about_rows(result: Evaluation) -> str:
-    parts = [count(result.rows, "row")]
+    text = count(result.rows, "row")
     if result.rows_without_outcome:
-        parts.append(f"of which {result.rows_without_outcome:,} with no outcome (the estimates are corrected for them)")
-    left_out = f" Left out: {count(result.rows_without_treatment, 'row')} with no treatment."
-    intervals = " Ranges in brackets are 95% intervals."
-    within = f" Arms are compared within each {' and each '.join(map(repr, result.within))}." * bool(result.within)
-    return (
-        ", ".join(parts)
-        + "."
-        + left_out * bool(result.rows_without_treatment)
-        + within
-        + intervals * bool(result.levels)
-    )
+        text += f", of which {result.rows_without_outcome:,} with no outcome (the estimates are corrected for them)"
+    if result.rows_without_treatment:
+        text += f". Left out: {count(result.rows_without_treatment, 'row')} with no treatment"
+    if result.within:
+        text += f". Arms are compared within each {' and each '.join(map(repr, result.within))}"
+    return f"{text}. Ranges in brackets are 95% intervals." if result.levels else f"{text}."
 
 
 def levels_table(result: Evaluation) -> list[list[str]]:
@@ -176,7 +171,7 @@ def about_policy(result: Evaluation) -> list[str]:
     ]
 
 
-def about_training(training: Training | None) -> list[str]:
+def about_training(training: TrainingAccount | None) -> list[str]:
     if training is None or (account := training.post_treatment) is None:
         return training.notes if training else []
     if account.narrowing is None:  # a model of format 1 did not measure it

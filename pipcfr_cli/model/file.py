@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pipcfr_cli import __version__
+from pipcfr_cli.core import without_details
 from pipcfr_cli.core.errors import InputError
 from pipcfr_cli.core.files import Opener, write_whole
-from pipcfr_cli.core.remarks import without_details
 from pipcfr_cli.core.settings import Settings
 from pipcfr_cli.core.tensorfile import Contents, Format
 from pipcfr_cli.encoding import Outline

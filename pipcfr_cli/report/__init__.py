@@ -1,5 +1,20 @@
 """An evaluation as one self-contained web page."""
 
-from pipcfr_cli.report.page import render
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
-__all__ = ["render"]
+from pipcfr_cli.evaluation import wording
+from pipcfr_cli.report import charts
+from pipcfr_cli.stats.results import Evaluation
+
+
+def render(result: Evaluation, title: str) -> str:
+    """The template escapes everything but the charts, whose text matplotlib has escaped."""
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    with charts.style():
+        return environment.get_template("page.html").render(result=result, title=title, say=wording, charts=charts)

@@ -9,12 +9,8 @@ from dataclasses import dataclass, field
 from multiprocessing import active_children, get_context
 from pathlib import Path
 
-from pipcfr_cli.api.common import make_settings
-from pipcfr_cli.core import files
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import nearest
-from pipcfr_cli.core.progress import Progress, silent
-from pipcfr_cli.core.settings import CATALOGUE
+from pipcfr_cli.api.common import Resources, make_settings
+from pipcfr_cli.core import CATALOGUE, InputError, files, nearest
 from pipcfr_cli.research.ledger import Figure, Run, append_result, read_results, standard_error
 from pipcfr_cli.research.plans import EXPERIMENTS, Cell, Name, applicable
 from pipcfr_cli.research.simulate.study import Scenario
@@ -29,24 +25,17 @@ class Benchmark:
     rows: int | None = None
     tuning: Mapping[str, int | None] = field(default_factory=dict)  # settings, for the methods that take them
 
-    def run(
-        self,
-        methods: Sequence[str] = (),
-        jobs: int = 1,
-        device: str = "auto",
-        scratch: Path | None = None,
-        progress: Progress = silent,
-    ) -> None:
+    def run(self, methods: Sequence[str], jobs: int, on: Resources) -> None:
         """Make the runs of these methods, or of all, that the folder has no result for."""
         draws = self._missing(methods)
         self.folder.mkdir(parents=True, exist_ok=True)
         files.check_outputs([self.folder / "results.jsonl"])
         done, total = 0, sum(map(len, draws))
-        progress("Benchmark", done, total)
-        alone = (count for runs in draws for count in _record(runs, self.folder, device, scratch))
-        for count in alone if jobs == 1 else _in_processes(draws, jobs, self.folder, device, scratch):
+        on.progress("Benchmark", done, total)
+        alone = (count for runs in draws for count in _record(runs, self.folder, on.device, on.scratch))
+        for count in alone if jobs == 1 else _in_processes(draws, jobs, self.folder, on.device, on.scratch):
             done += count
-            progress("Benchmark", done, total)
+            on.progress("Benchmark", done, total)
 
     def figures(self) -> list[Figure]:
         """Every cell that has results, whichever process or machine made them."""

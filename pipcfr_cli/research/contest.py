@@ -3,17 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from pipcfr_cli import methods
-from pipcfr_cli.api.common import make_settings, stored
-from pipcfr_cli.core import files
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.progress import Progress
-from pipcfr_cli.core.settings import Settings
+from pipcfr_cli.api.common import Resources, stored
+from pipcfr_cli.core import InputError, Settings, files
 from pipcfr_cli.encoding import Study
 from pipcfr_cli.engine import Job, Store
 from pipcfr_cli.engine.store import as_array
@@ -21,10 +17,9 @@ from pipcfr_cli.engine.team import Team, choose_device
 from pipcfr_cli.evaluation.matching import matched_sums
 from pipcfr_cli.evaluation.scored import Scorer
 from pipcfr_cli.methods.result import Fit
-from pipcfr_cli.nuisance.scores import Nuisance
 from pipcfr_cli.questions import ask
 from pipcfr_cli.questions.base import Question
-from pipcfr_cli.research.standings import Comparison, Standing
+from pipcfr_cli.research.compare import Comparison, Standing
 from pipcfr_cli.stats.results import Matching
 from pipcfr_cli.stats.tally import Tally
 from pipcfr_cli.tables import Table
@@ -35,25 +30,19 @@ LEAST_OUTCOMES = 5  # of each arm, both held out and not
 
 @torch.no_grad()
 def hold_contest(
-    table: Table,
-    study: Study,
-    entrants: Sequence[Settings],
-    matched: Matching | None,
-    device: str,
-    scratch: Path | None,
-    progress: Progress,
+    table: Table, study: Study, entrants: Sequence[Settings], matched: Matching | None, on: Resources
 ) -> Comparison:
-    team, seed = Team(choose_device(device)), entrants[0].seed
-    with stored(table, study, team, scratch, seed, progress) as whole:
+    team, seed = Team(choose_device(on.device)), entrants[0].seed
+    with stored(table, study, team, on.scratch, seed, on.progress) as whole:
         held_out_rows = _count_held_out(whole, table, study)
-        question = ask(Job(whole, study.outcome, make_settings(seed=seed), progress=progress), study)
+        question = ask(Job(whole, study.outcome, Settings(seed=seed), progress=on.progress), study)
         whole, kept = question.job.store, study.rows - held_out_rows
-        with files.scratch(scratch, kept * whole.shape.row_bytes) as folder:
+        with files.scratch(on.scratch, kept * whole.shape.row_bytes) as folder:
             # Another seed deals the kept rows into folds anew, so that none of the methods' own is empty.
             blocks = (block[block.fold != HELD_OUT].apply(as_array) for block in whole.blocks())
             job = replace(question.job, store=Store(blocks, kept, whole.shape, folder, team, seed + 1))
             scorers = {each.method: _scorer(question, methods.fit(replace(job, settings=each))) for each in entrants}
-        standings = _rank(whole, question.nuisance, scorers)
+        standings = _rank(whole, question.nuisance.needs_s, scorers)
         if matched:
             for standing in standings:
                 standing.pehe_in, standing.pehe_out = _against_matches(scorers[standing.method], matched)
@@ -81,19 +70,18 @@ def _count_held_out(store: Store, table: Table, study: Study) -> int:
     return rows
 
 
-def _rank(store: Store, nuisance: Nuisance, scorers: dict[str, Scorer]) -> list[Standing]:
+def _rank(store: Store, with_s: bool, scorers: dict[str, Scorer]) -> list[Standing]:
     """A doubly robust score is the true effect plus noise of mean 0, and that noise costs every method alike."""
     any_scorer, totals, weight = next(iter(scorers.values())), np.zeros(store.shape.arms - 1), 0.0
-    for chunk in store.chunks(with_s=nuisance.needs_s):
+    for chunk in store.chunks(with_s=with_s):
         rows = any_scorer(chunk[chunk.fold != HELD_OUT])
-        totals, weight = totals + rows.weight @ (rows.robust[:, 1:] - rows.robust[:, :1]), weight + rows.weight.sum()
+        totals, weight = totals + rows.weight @ rows.scores, weight + rows.weight.sum()
     constant, tally = totals / weight, Tally()
-    for chunk in store.chunks(with_s=nuisance.needs_s):
+    for chunk in store.chunks(with_s=with_s):
         saved = {}
         for name, scorer in scorers.items():
             rows = scorer(chunk[chunk.fold == HELD_OUT])
-            scores = rows.robust[:, 1:] - rows.robust[:, :1]
-            saved[name] = rows.weight * ((scores - constant) ** 2 - (scores - rows.effects) ** 2).mean(1)
+            saved[name] = rows.weight * ((rows.scores - constant) ** 2 - (rows.scores - rows.effects) ** 2).mean(1)
         tally.add(rows.cluster, weight=rows.weight, **saved)
     ranked = sorted(scorers, key=lambda name: -tally.total(name))
     return [_standing(name, ranked[0], tally) for name in ranked]

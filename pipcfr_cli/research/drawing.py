@@ -17,9 +17,8 @@ def draw(experiment: Experiment, figures: Sequence[Figure], path: Path) -> None:
     if experiment.sweep:
         panels = grouped(figures, lambda figure: MEASURES[figure.measure])
         picture = Picture((1 + 5 * len(panels), 4), layout="constrained")
-        for axes, (title, panel) in zip(
-            picture.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
-        ):
+        grid = picture.subplots(1, len(panels), squeeze=False)[0]
+        for axes, (title, panel) in zip(grid, panels.items(), strict=True):
             _lines(axes, panel, list(dict.fromkeys(cell.column for cell in experiment.cells)))
             axes.set(title=title, xlabel=experiment.sweep)
         picture.axes[0].legend(frameon=False)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pipcfr_cli.core.settings import CATALOGUE
+from pipcfr_cli.core import CATALOGUE
 
 Name = Literal["baselines", "teachers", "noise", "length", "kl-weight", "example"]
 
@@ -40,7 +40,7 @@ Entrant = tuple[str, dict[str, Any]]
 
 def applicable(method: str, tuning: Mapping[str, Any]) -> dict[str, Any]:
     """Those of these settings that are given, and that the method takes."""
-    takes = [setting for name, entry in CATALOGUE.items() if name == method for setting in entry.takes]
+    takes = CATALOGUE[method].takes if method in CATALOGUE else ()
     return {setting: value for setting, value in tuning.items() if setting in takes and value is not None}
 
 

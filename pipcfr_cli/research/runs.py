@@ -11,9 +11,8 @@ import torch
 
 from pipcfr_cli import methods
 from pipcfr_cli.api.common import stored
-from pipcfr_cli.core import files
+from pipcfr_cli.core import Settings, files
 from pipcfr_cli.core.roles import load_roles
-from pipcfr_cli.core.settings import Settings
 from pipcfr_cli.encoding import Study, encode_batch, encode_rows, survey
 from pipcfr_cli.encoding.rows import Encoded, joined
 from pipcfr_cli.engine import Job, Rows, Store

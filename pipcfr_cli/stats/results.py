@@ -81,16 +81,14 @@ class Overlap(Finding):
     poor_share: float  # of rows that almost never get one of the two
     poor_where: str | None = None  # the kind of row that they mostly are
     ate_elsewhere: Interval | None = None  # among the other rows
-    propensities: list[Histogram] = Field(
-        default=[], exclude=True
-    )  # of this arm: among the control's rows, then its own
+    propensities: list[Histogram] = Field(default=[], exclude=True)  # of this arm, in the control's rows and its own
 
 
 class Balance(Finding):
     """The largest standardised difference of any X column between an arm and the control."""
 
     before: float
-    after: float  # weighting by the inverse chance of each row's arm
+    after: float  # weighting by the inverse propensity of each row's arm
     column: str  # the one that differs most after weighting
     by_chance: float  # what sampling alone seldom exceeds
 
@@ -142,7 +140,7 @@ class PostTreatment(Finding):
     put_back: dict[str, float]  # by arm
 
 
-class Training(Finding):
+class TrainingAccount(Finding):
     """A method's account of its own run."""
 
     method: str
@@ -162,7 +160,7 @@ class Evaluation(Finding):
     by: str | None = None
     matched: Matching | None = None
     policy: PolicyValue | None = None
-    training: Training | None = None
+    training: TrainingAccount | None = None
     warnings: list[str] = []
 
     def to_json(self) -> dict[str, Any]:

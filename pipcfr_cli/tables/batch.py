@@ -9,19 +9,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import listing
+from pipcfr_cli.core import InputError, listing
 from pipcfr_cli.tables.cells import brief, is_missing, label_key, parse_numbers
 from pipcfr_cli.tables.dates import DAY, WrittenDates, Years, centuries
 from pipcfr_cli.tables.part import Part
 from pipcfr_cli.tables.styles import Styles
 from pipcfr_cli.tables.types import is_moment, is_text, spellable
 
-TENSOR_TYPES = {
-    pa.float32(),
-    pa.float64(),
-    *(pa.type_for_alias(f"{u}int{n}") for u in ("", "u") for n in (8, 16, 32, 64)),
-}
+TENSOR_TYPES = set(map(pa.type_for_alias, ["f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]))
 
 
 @dataclass
@@ -78,6 +73,11 @@ class Batch:
             raise InputError(message)
         self.problems.setdefault(column, message)
 
+    def check(self, column: str, good: np.ndarray, problem: str) -> None:
+        """Complain of the first row that is not `good`."""
+        if not good.all():
+            self.complain(column, int(good.argmin()), problem)
+
     def refuse_totals(self) -> None:
         if self.totals_line is not None and self.totals_line in self.lines:
             where = f"{self.part.header.source}, {self.part.unit} {self.totals_line}"
@@ -110,7 +110,8 @@ class Batch:
             elif is_text(kind):
                 by_mark[self.styles.decimal or self.part.decimal_mark(name)].append(index)
             elif is_moment(kind):
-                values[index] = self._unreadable(name, "is not a number, as this column must be.")
+                self.check(name, self.series(name).is_null().to_numpy(), "is not a number, as this column must be.")
+                values[index] = np.nan
             elif pa.types.is_duration(kind):
                 values[index] = self.series(name).dt.total_microseconds().to_numpy() / 1e6
             else:
@@ -124,6 +125,16 @@ class Batch:
                 self.complain(name, int(stray % len(self)), _why_no_number(text[int(stray)], mark))
         return values
 
+    def number(self, name: str, flags: bool = False) -> np.ndarray:
+        return self.numbers([name], flags)[0].astype(np.float64)
+
+    def finite(self, names: Sequence[str], problem: str) -> np.ndarray:
+        """[columns, rows] in float64, of columns in which every cell must be a number."""
+        values = self.numbers(names).astype(np.float64)
+        for name, column in zip(names, values, strict=True):
+            self.check(name, np.isfinite(column), problem)
+        return values
+
     def dates(self, name: str, years: Years | None = None) -> np.ndarray:
         """Days since 1970 in UTC; NaN where empty. A year of two digits lies near `years`, if these are known."""
         column = self.series(name)
@@ -135,18 +146,16 @@ class Batch:
         written = WrittenDates(text)
         starts = centuries(years or self.styles.years(name)) if len(written.short_years) else [0]
         readings = [written.days(start) for start in starts]
-        if (doubtful := _differ(readings[0], readings[-1]).max(axis=0)).any():
-            self.complain(name, int(doubtful[codes].argmax()), "could be in either century. Write its year in full.")
+        one_century = _same(readings[0], readings[-1]).all(axis=0)
+        self.check(name, one_century[codes], "could be in either century. Write its year in full.")
         days, month_first = readings[0]
-        if (doubtful := _differ(days, month_first)).any():
+        if not (one_order := _same(days, month_first)).all():
             if (day_first := self.styles.day_first(name)) is None:
                 problem = "could be day first or month first. Say which, with --dates dmy or --dates mdy."
-                self.complain(name, int(doubtful[codes].argmax()), problem)
+                self.check(name, one_order[codes], problem)
             days = month_first if day_first is False else days
-        stray = np.isnan(days) & ~is_missing(text).to_numpy()
-        if stray.any():
-            problem = "is not a date like the others. Write it as 2024-03-31, or empty the cell."
-            self.complain(name, int(stray[codes].argmax()), problem)
+        readable = ~np.isnan(days) | is_missing(text).to_numpy()
+        self.check(name, readable[codes], "is not a date like the others. Write it as 2024-03-31, or empty the cell.")
         return days[codes]
 
     def _simple(self, name: str) -> pa.Array:
@@ -163,14 +172,9 @@ class Batch:
         coded = pc.dictionary_encode(self._simple(name), null_encoding="encode")
         return spellable(pl.Series(coded.dictionary), name).cast(pl.String), pl.Series(coded.indices).to_numpy()
 
-    def _unreadable(self, name: str, problem: str) -> float:
-        if (filled := self.series(name).is_not_null()).any():
-            self.complain(name, int(filled.to_numpy().argmax()), problem)
-        return np.nan
 
-
-def _differ(days: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return ~np.isclose(days, others, rtol=0, atol=0, equal_nan=True)
+def _same(days: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.isclose(days, others, rtol=0, atol=0, equal_nan=True)
 
 
 def _why_no_number(cell: str, mark: str | None) -> str:

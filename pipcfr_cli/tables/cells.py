@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from pipcfr_cli.core.names import fold
+from pipcfr_cli.core import fold
 
 MISSING = ["", ".", "na", "n/a", "n.a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "(null)", "\\n"]
 LONGEST_LABEL = 500  # characters

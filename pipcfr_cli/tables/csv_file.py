@@ -12,15 +12,15 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import Header, listing
-from pipcfr_cli.core.remarks import with_detail
+from pipcfr_cli.core import Header, InputError, listing, with_detail
 from pipcfr_cli.tables.csv_footer import FOOTER, Footer
-from pipcfr_cli.tables.csv_layout import MAX_LINE, find_layout, line_too_long
+from pipcfr_cli.tables.csv_layout import MAX_LINE, check_length, find_layout
 from pipcfr_cli.tables.part import CsvOptions, Part, Piece
 from pipcfr_cli.tables.text_source import TextSource
 
 STRETCH = 8 << 20  # characters read at a time
+
+Cells = tuple[pa.RecordBatch, np.ndarray]  # and each row's line
 
 
 class CsvFile(Part):
@@ -67,10 +67,7 @@ class CsvFile(Part):
         return f"{self._source.name}, {self.unit} {line}"
 
     def _line(self, file: IO[str]) -> str:
-        line = file.readline(MAX_LINE + 1)
-        if len(line) > MAX_LINE:
-            raise line_too_long(self._source)
-        return line
+        return check_length(file.readline(MAX_LINE + 1), self._source)
 
     def _without_footer(self, text: str, first_line: int) -> tuple[str, int | None]:
         """The rows of the text, and the line of any totals among them."""
@@ -88,18 +85,11 @@ class CsvFile(Part):
         padded = f"{separator} " in text or (separator == " " and "\n " in f"\n{text}")
         return (self._layout.spaced and padded) or ('"' in text and f'{separator} "' in text and separator != " ")
 
-    def _tidy(
-        self, text: str, places: Sequence[int], line: int, count: int
-    ) -> tuple[pa.RecordBatch, np.ndarray] | None:
+    def _tidy(self, text: str, places: Sequence[int], line: int, count: int) -> Cells | None:
         """The rows, if each is one full line."""
         separator, gap = self._layout.separator, f"[{re.escape(self._blank)}]*\n"
-        if (
-            not text
-            or re.match(gap, text)
-            or re.search("\n" + gap, text)
-            or text.count('"') % 2
-            or self._is_spaced(text)
-        ):
+        has_gap = not text or re.match(gap, text) or re.search("\n" + gap, text)
+        if has_gap or text.count('"') % 2 or self._is_spaced(text):
             return None
         names = [str(place) for place in range(len(self.types))]
         chosen = list(dict.fromkeys(names[place] for place in places))
@@ -122,9 +112,7 @@ class CsvFile(Part):
                 return data, np.arange(line, line + count)
         return None
 
-    def _untidy(
-        self, text: str, places: Sequence[int], line: int, keep_gaps: bool
-    ) -> tuple[pa.RecordBatch, np.ndarray]:
+    def _untidy(self, text: str, places: Sequence[int], line: int, keep_gaps: bool) -> Cells:
         columns: list[list[str | None]] = [[] for _ in places]
         lines, width = [], len(self.types)
         for number, cells in self._rows(text, line):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from fnmatch import filter as fitting
 from itertools import islice
 
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core import InputError
 from pipcfr_cli.core.names import fold, is_pattern
 from pipcfr_cli.tables.cells import marks_shown
 from pipcfr_cli.tables.part import CsvOptions
@@ -43,8 +43,7 @@ def find_layout(source: TextSource, expect: Sequence[str], options: CsvOptions) 
         head = file.read(HEAD)
     if not head.strip():
         raise InputError(f"{source.name} is empty. Export the table again.")
-    if max(map(len, head.split("\n"))) > MAX_LINE:
-        raise line_too_long(source)
+    check_length(max(head.split("\n"), key=len), source)
     if len(head) == HEAD:
         head = head[: head.rfind("\n") + 1]
     choices = [
@@ -66,10 +65,12 @@ def find_layout(source: TextSource, expect: Sequence[str], options: CsvOptions) 
     return Layout(separator, header_end, names, score[0], spaced, _marks(body, len(names), separator))
 
 
-def line_too_long(source: TextSource) -> InputError:
-    return InputError(
-        f"{source.name} has a line of over {MAX_LINE:,} characters, which is the limit. Save it as Parquet."
-    )
+def check_length(line: str, source: TextSource) -> str:
+    if len(line) > MAX_LINE:
+        raise InputError(
+            f"{source.name} has a line of over {MAX_LINE:,} characters, which is the limit. Save it as Parquet."
+        )
+    return line
 
 
 def _rows(head: str, separator: str) -> Iterator[Row]:

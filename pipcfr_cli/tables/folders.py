@@ -6,7 +6,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from urllib.parse import unquote
 
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core import InputError
 from pipcfr_cli.core.files import TABLE_ENDINGS
 from pipcfr_cli.tables import delta_table
 

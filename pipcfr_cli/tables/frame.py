@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import Header
+from pipcfr_cli.core import Header, InputError
 from pipcfr_cli.tables.part import Part, Piece
 
 PIECE_BYTES = 40_000_000  # so that long cells make shorter pieces
@@ -44,6 +45,17 @@ class Stream(Part):
         for stretch in self._scan(list(dict.fromkeys(names)), size):
             yield from pieces(stretch.select(names), first, size)
             first += len(stretch)
+
+
+@contextmanager
+def reading(path: Path, kind: str, fix: str, *errors: type[Exception]) -> Iterator[None]:
+    """Explains these errors, and those of Arrow and of the system, as faults of the file."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (OSError, pa.ArrowException, *errors) as error:
+        raise InputError(f"Cannot read {path} as {kind} ({error}). {fix}") from error
 
 
 def for_arrow(frame: Polars) -> Polars:

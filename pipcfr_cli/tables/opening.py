@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core import InputError
 from pipcfr_cli.tables import delta_table, stat_file, workbook
 from pipcfr_cli.tables.csv_file import CsvFile
 from pipcfr_cli.tables.folders import find_files, is_parquet, signature

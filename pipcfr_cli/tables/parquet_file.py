@@ -10,12 +10,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import Header
+from pipcfr_cli.core import Header, InputError
 from pipcfr_cli.tables.dates import DAY
-from pipcfr_cli.tables.frame import PIECE_BYTES, Stream, for_arrow, pieces
-from pipcfr_cli.tables.part import Part, Piece
-from pipcfr_cli.tables.pinned import Pinned
+from pipcfr_cli.tables.frame import PIECE_BYTES, Stream, for_arrow, pieces, reading
+from pipcfr_cli.tables.part import Part, Piece, Pinned
 
 READ_BUFFER = 1 << 16  # for each column; without it a whole row group is read at once
 WHOLE_GROUP_BYTES = 100_000_000  # a row group up to this size is read in one go, which is twice as fast
@@ -87,13 +85,9 @@ def _through_polars(path: Path) -> Stream:
 
 @contextmanager
 def _reading(file: Pinned) -> Iterator[None]:
-    with file.unchanged():
-        try:
-            yield
-        except MemoryError:  # no fault of the file
-            raise
-        except (OSError, UnicodeError, pa.ArrowException, pl.exceptions.PolarsError) as error:
-            raise InputError(f"Cannot read {file.path} as Parquet ({error}). Copy or export it again.") from error
+    errors = UnicodeError, pl.exceptions.PolarsError
+    with file.unchanged(), reading(file.path, "Parquet", "Copy or export it again.", *errors):
+        yield
 
 
 def _text_bytes(file: pq.ParquetFile, names: list[str]) -> float:

@@ -3,13 +3,14 @@
 import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import Header
+from pipcfr_cli.core import Header, InputError
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 
@@ -71,3 +72,30 @@ class Part(ABC):
     def codes(self, column: str) -> dict[str, float]:
         """The number behind each label, if the file keeps this column as both."""
         return {}
+
+
+class Pinned:
+    """A table's file is read several times, and must be the same file each time."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._first = path, _stamp(path)
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Refuses what is read inside it, and explains any failure there, if the file has changed."""
+        self._check()
+        try:
+            yield
+        except Exception:
+            self._check()
+            raise
+        self._check()
+
+    def _check(self) -> None:
+        if not self.path.exists() or _stamp(self.path) != self._first:
+            raise InputError(f"{self.path} changed while it was being read. Run the command again once it is whole.")
+
+
+def _stamp(path: Path) -> tuple[int, int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns

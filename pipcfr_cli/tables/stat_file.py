@@ -7,9 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.extras import require_extra
-from pipcfr_cli.core.names import fold
+from pipcfr_cli.core import InputError, fold, require_extra
 from pipcfr_cli.tables.cells import MISSING, parse_numbers
 from pipcfr_cli.tables.frame import Frame
 

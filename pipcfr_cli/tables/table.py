@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import Header, fold
+from pipcfr_cli.core import Header, InputError, fold
 from pipcfr_cli.tables.batch import Batch
 from pipcfr_cli.tables.csv_file import CsvFile
 from pipcfr_cli.tables.part import CsvOptions, Part

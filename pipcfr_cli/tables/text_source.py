@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self, cast
 
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core import InputError
 from pipcfr_cli.core.text import as_text
-from pipcfr_cli.tables.pinned import Pinned
+from pipcfr_cli.tables.part import Pinned
 
 
 @dataclass

@@ -7,8 +7,9 @@ from zoneinfo import available_timezones
 import polars as pl
 import pyarrow as pa
 
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core import InputError
 from pipcfr_cli.tables.cells import is_missing
+from pipcfr_cli.tables.dates import DAY
 
 TEXT = pa.large_string()
 CALENDAR_SECONDS = 8e12  # either side of 1970; polars cannot spell dates much further off
@@ -27,7 +28,7 @@ def is_moment(kind: pa.DataType) -> bool:
 def spellable(column: pl.Series, name: str) -> pl.Series:
     """The column, unless it holds a date that cannot be written as text, such as a database's `infinity`."""
     if column.dtype in (pl.Date, pl.Datetime):
-        ticks_a_second = {"ms": 1e3, "us": 1e6, "ns": 1e9}.get(getattr(column.dtype, "time_unit", ""), 1 / 86_400)
+        ticks_a_second = {"ms": 1e3, "us": 1e6, "ns": 1e9}.get(getattr(column.dtype, "time_unit", ""), 1 / DAY)
         if (column.to_physical().cast(pl.Float64).abs() > CALENDAR_SECONDS * ticks_a_second).any():
             raise InputError(f"Column {name!r} holds a date beyond the calendar. Empty such cells, or leave it out.")
     return column

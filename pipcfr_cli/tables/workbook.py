@@ -8,9 +8,7 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.extras import require_extra
-from pipcfr_cli.core.names import fold, listing, nearest
+from pipcfr_cli.core import InputError, fold, listing, nearest, require_extra
 from pipcfr_cli.tables.csv_file import CsvFile
 from pipcfr_cli.tables.csv_layout import HEADER_WITHIN, find_layout
 from pipcfr_cli.tables.part import CsvOptions

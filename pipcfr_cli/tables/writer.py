@@ -10,7 +10,7 @@ from typing import BinaryIO, cast
 import polars as pl
 import pyarrow.parquet as pq
 
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core import InputError
 from pipcfr_cli.core.files import Opener, write_whole
 from pipcfr_cli.tables.types import spellable
 

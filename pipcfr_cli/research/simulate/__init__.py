@@ -8,16 +8,12 @@ import numpy as np
 import polars as pl
 import yaml
 
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core import Header, InputError, Progress, silent
 from pipcfr_cli.core.files import Delivery, check_outputs
-from pipcfr_cli.core.names import Header
-from pipcfr_cli.core.progress import Progress, silent
 from pipcfr_cli.core.roles import load_roles
 from pipcfr_cli.research.simulate import campaign, example, ihdp, news, synthetic
 from pipcfr_cli.research.simulate.study import Scenario, Simulation
 from pipcfr_cli.tables import write_table
-
-__all__ = ["Scenario", "Simulation", "held_back", "simulate", "write_simulation"]
 
 MARK = "# A study from `pipcfr simulate`.\n"
 SIMULATORS: dict[str, Callable[[Scenario, np.random.Generator], Simulation]] = {
@@ -64,10 +60,10 @@ def write_simulation(
         for part in simulation.parts:
             roles = load_roles(simulation.roles).resolve(Header(part.columns, name))[0]
             seen, features, tested = set(roles.columns), {roles.id, *roles.X}, part.filter(held_back(part))
-            train(part.filter(~held_back(part))[[column for column in part.columns if column in seen]])
-            test(tested[[column for column in part.columns if column in seen]])
-            new(tested[[column for column in part.columns if column in features]])
             hidden = [column for column in part.columns if column not in seen]
+            train(part.filter(~held_back(part)).drop(hidden))
+            test(tested.drop(hidden))
+            new(tested[[column for column in part.columns if column in features]])
             truth(tested.select(roles.id, (pl.col("mu1") - pl.col("mu0")).round(9).alias("tau"), *hidden))
             done += len(part)
             progress("Simulating", done, design.rows)

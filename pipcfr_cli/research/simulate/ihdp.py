@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core import InputError
 from pipcfr_cli.research.simulate.source import choose, read_source
 from pipcfr_cli.research.simulate.study import Scenario, Simulation, outcome_of, sigmoid, spans, tabulate
 
@@ -22,10 +22,10 @@ def ihdp(design: Scenario, rng: np.random.Generator) -> Simulation:
     def part(ids: np.ndarray, children: pl.DataFrame) -> pl.DataFrame:
         x, t = children.select(COVARIATES).to_numpy(), children["t"].cast(pl.Int64).to_numpy()
         drifts = x @ slopes  # [arms, rows, m]
-        luck = rng.laplace(0, design.noise, (design.length - 1, len(t), WIDTH))
-        s = sequence(children["y"].to_numpy(), drifts[t, np.arange(len(t))] + luck)
+        noise = rng.laplace(0, design.noise, (design.length - 1, len(t), WIDTH))
+        s = sequence(children["y"].to_numpy(), drifts[t, np.arange(len(t))] + noise)
         mu0, mu1 = (
-            outcome_of(sequence(children[start].to_numpy(), np.broadcast_to(drift, luck.shape)))
+            outcome_of(sequence(children[start].to_numpy(), np.broadcast_to(drift, noise.shape)))
             for start, drift in zip(("mu0", "mu1"), drifts, strict=True)
         )
         return tabulate(ids, x, s, t=t, y=outcome_of(s), mu0=mu0, mu1=mu1)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core import InputError
 from pipcfr_cli.research.simulate.source import choose, read_source
 from pipcfr_cli.research.simulate.study import Scenario, Simulation, outcome_of, sigmoid, spans, tabulate
 
@@ -47,11 +47,11 @@ def read(
     desktop, phone = pilot.mean(0), rng.choice(pilot)  # z₀ᶜ and z₁ᶜ
     transfer = RADIUS * np.linalg.qr(rng.normal(size=(WIDTH, WIDTH)))[0]
 
-    def sequence(liking: np.ndarray, luck: np.ndarray) -> np.ndarray:
+    def sequence(liking: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Eq. 27, started from the usual NEWS outcome."""
-        steps = [FIRST_SCALE * liking[:, None] + luck[0]]
-        for step_luck in luck[1:]:
-            steps.append(SCALE * liking[:, None] + steps[-1] @ transfer + step_luck)
+        steps = [FIRST_SCALE * liking[:, None] + noise[0]]
+        for step_noise in noise[1:]:
+            steps.append(SCALE * liking[:, None] + steps[-1] @ transfer + step_noise)
         return np.stack(steps)
 
     def part(ids: np.ndarray) -> pl.DataFrame:
@@ -59,10 +59,10 @@ def read(
         shares = topic_shares(counts, topics)
         usual, gain = shares @ desktop, shares @ phone
         t = rng.binomial(1, sigmoid(ASSIGNMENT * (gain - usual)))
-        luck = rng.laplace(0, design.noise, (design.length, len(ids), WIDTH))
-        luck[0] = rng.normal(size=(len(ids), 1))
-        s = sequence(usual + t * gain, luck)
-        mu0, mu1 = (outcome_of(sequence(usual + arm * gain, np.zeros_like(luck))) for arm in (0, 1))
+        noise = rng.laplace(0, design.noise, (design.length, len(ids), WIDTH))
+        noise[0] = rng.normal(size=(len(ids), 1))
+        s = sequence(usual + t * gain, noise)
+        mu0, mu1 = (outcome_of(sequence(usual + arm * gain, np.zeros_like(noise))) for arm in (0, 1))
         return tabulate(ids, counts, s, t=t, y=outcome_of(s), mu0=mu0, mu1=mu1)
 
     return Simulation(map(part, spans(rows)))
@@ -95,8 +95,8 @@ def learn_topics(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     shares = normalise(rng.random((len(counts), TOPICS), np.float32))
     topics = normalise(rng.random((TOPICS, counts.shape[1]), np.float32))
     for _ in range(2 * ROUNDS):
-        surprise = counts / (shares @ topics)
-        shares, topics = normalise(shares * (surprise @ topics.T)), normalise(topics * (shares.T @ surprise))
+        ratio = counts / (shares @ topics)
+        shares, topics = normalise(shares * (ratio @ topics.T)), normalise(topics * (shares.T @ ratio))
     return topics
 
 

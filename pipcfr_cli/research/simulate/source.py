@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core import InputError
 from pipcfr_cli.research.simulate.study import Scenario
 from pipcfr_cli.tables import open_table
 
@@ -20,9 +20,7 @@ def read_source(path: Path, columns: Sequence[str], optional: Sequence[str] = ()
         raise InputError(f"{path} has no column {absent[0]!r}. --source needs a header with: {','.join(columns)}")
     names, parts = [*columns, *(name for name in optional if name in table.header)], []
     for batch in table.batches(names):
-        parts.append(batch.numbers(names).astype(np.float64))
-        for column, row in np.argwhere(~np.isfinite(parts[-1]))[:1]:
-            batch.complain(names[column], row, "is not a number. Fill the cell, or delete the row.")
+        parts.append(batch.finite(names, "is not a number. Fill the cell, or delete the row."))
         if not len(batch) or batch.positions[-1] >= MOST_ROWS:
             raise InputError(f"{path} must have from 1 to {MOST_ROWS:,} rows. Check --source.")
     return pl.DataFrame(dict(zip(names, np.hstack(parts), strict=True)))

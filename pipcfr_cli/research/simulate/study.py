@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core import InputError
 
 PART_ROWS = 10_000
 MOST_NOISE = 10

@@ -59,14 +59,14 @@ class System:
         push = self.t_to_state @ self.state_to_t
         reach = 50 + len(worths) * (push + 3)  # no path comes near the edges, where the blur wraps round
         grid = np.arange(-reach, reach, GRID_STEP)
-        chance = blur(sigmoid(grid), np.ones(1))
+        propensity = blur(sigmoid(grid), np.ones(1))
         value = np.zeros_like(grid)
         for worth in worths[::-1]:
-            missing_treatment = blur(value, self.state_to_t)
-            treated = worth + np.interp(grid + push, grid, missing_treatment)
-            value = chance * treated + (1 - chance) * missing_treatment
+            untreated = blur(value, self.state_to_t)
+            treated = worth + np.interp(grid + push, grid, untreated)
+            value = propensity * treated + (1 - propensity) * untreated
         index, level = x @ self.state_to_t, self.step_weights.sum() * x @ state_worth
-        return level + np.interp(index, grid, missing_treatment), level + np.interp(index, grid, treated)
+        return level + np.interp(index, grid, untreated), level + np.interp(index, grid, treated)
 
 
 def blur(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
