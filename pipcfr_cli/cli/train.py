@@ -6,10 +6,12 @@ from typing import Annotated
 
 from typer import Option
 
+import pipcfr_cli
 from pipcfr_cli.api import leads
 from pipcfr_cli.cli import options
 from pipcfr_cli.cli.console import say, showing_progress, warn
 from pipcfr_cli.cli.options import tuning
+from pipcfr_cli.cli.summary import print_summary
 from pipcfr_cli.core import silent
 from pipcfr_cli.core.settings import CATALOGUE, Backbone, Ipm
 
@@ -43,9 +45,7 @@ def train(
     csv: options.Csv,
 ) -> None:
     """Learn who benefits, and say whether to believe it."""
-    from pipcfr_cli import train
     from pipcfr_cli.api.common import Outputs
-    from pipcfr_cli.cli.summary import print_summary
 
     checkpoint = Outputs(out).checkpoint
     if resume and checkpoint and leads() and not Outputs(out).has_checkpoints:
@@ -54,7 +54,7 @@ def train(
         with showing_progress() as progress:
             shown = progress if leads() else silent
             given = {"seed": seed, **vars(settings), **machine}
-            model = train(
+            model = pipcfr_cli.train(
                 data, schema, out, report=report, scores=scores, resume=resume, csv=csv, progress=shown, **given
             )
     except KeyboardInterrupt:

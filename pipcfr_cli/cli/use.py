@@ -5,8 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import pipcfr_cli
 from pipcfr_cli.cli import options
 from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
+from pipcfr_cli.cli.summary import print_summary
 from pipcfr_cli.core import InputError, flag_of, listing
 
 
@@ -24,13 +26,11 @@ def predict(
     csv: options.Csv,
 ) -> None:
     """Estimate each row's effect from X alone, and say whom to treat."""
-    from pipcfr_cli import write_predictions
-
     piped = str(out) == "-"
     if piped and as_json:
         raise InputError("--out - and --json would both use standard output. Leave one out.")
     with showing_progress() as progress:
-        receipt = write_predictions(
+        receipt = pipcfr_cli.write_predictions(
             data, model, out, keep=keep or [], policy=policy, csv=csv, progress=progress, **machine
         )
     warn(*receipt.warnings)
@@ -59,11 +59,8 @@ def evaluate(
     csv: options.Csv,
 ) -> None:
     """Judge a model on new rows that have T and Y, or true effects."""
-    from pipcfr_cli import evaluate
-    from pipcfr_cli.cli.summary import print_summary
-
     with showing_progress() as progress:
-        result = evaluate(
+        result = pipcfr_cli.evaluate(
             data,
             model,
             truth=truth,
@@ -85,10 +82,7 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show a model's roles, settings and summary of training."""
-    from pipcfr_cli.cli.summary import print_summary
-    from pipcfr_cli.model.file import load
-
-    card = (saved := load(model)).card
+    card = (saved := pipcfr_cli.load(model)).card
     roles = card.study.roles.model_dump(exclude_none=True) | {"control": card.study.arms[0]}
     settings = card.settings.model_dump(exclude_none=True)
     if as_json:

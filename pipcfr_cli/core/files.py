@@ -27,7 +27,7 @@ Claim = Literal["held", "taken", "unknown"]  # by this process; by another; or t
 
 @contextmanager
 def locked(path: Path) -> Iterator[Claim]:
-    """Tries once for the lock. Unless another has it, its file is removed afterwards."""
+    """Tries once. The system drops a lock however its process ends; unless another has it, its file is removed."""
     from filelock import FileLock, Timeout
 
     lock = FileLock(path, thread_local=False)
@@ -131,24 +131,23 @@ def scratch(parent: Path | None, needed_bytes: int) -> Iterator[Path]:
     fix = "Choose another folder with --scratch."
     # On a shared disk, one machine may not see another's locks, so each clears only its own folders.
     prefix = f"pipcfr-scratch-{_tag(platform.node())}-"
+    folder = None
     try:
         _clear_abandoned(parent, prefix)
         free = shutil.disk_usage(parent).free
         if free < needed_bytes:
             raise InputError(f"{parent} has {free / 1e6:,.0f} MB free, and {needed_bytes / 1e6:,.0f} are needed. {fix}")
         folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
-    except OSError as error:
-        raise InputError(f"Cannot keep scratch files in {parent}: {error.strerror}. {fix}") from error
-    try:
         with locked(folder / LOCK):
             (folder / STARTED).touch()
             yield folder
     except OSError as error:
-        if error.errno not in NO_ROOM:
+        if folder and error.errno not in NO_ROOM:  # a fault of the work that was done there
             raise
         raise InputError(f"Cannot keep scratch files in {parent}: {error.strerror}. {fix}") from error
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_stream(path: Path) -> bool:

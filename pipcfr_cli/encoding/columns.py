@@ -16,9 +16,10 @@ from pipcfr_cli.encoding.derived import Derived, Season
 from pipcfr_cli.encoding.kinds import COMMON_LABELS
 from pipcfr_cli.tables import label_key
 from pipcfr_cli.tables.cells import FLAGS, brief, flag_synonyms
-from pipcfr_cli.tables.dates import Years
+from pipcfr_cli.tables.dates import YEAR, Years
 
 HUGE = 1e150  # sums and differences of anything smaller stay finite
+FIRST_DAY, LAST_DAY = -4e5, 4e6  # since 1970: a little beyond the years of four digits
 FEWEST_ROWS = 5  # a model keeps nothing of a label, or of a column, that fewer rows have
 
 
@@ -101,7 +102,7 @@ class NumberColumn(BaseModel):
         """Of a column of dates, the ends of its usual range, which is the middle half of what is not clipped."""
         quarter = (self.high - self.low) / 4
         first, last = (self.centre + self.scale * end for end in (self.low + quarter, self.high - quarter))
-        return 1970 + math.floor(max(first, -4e5) / 365.25), 1970 + math.floor(min(last, 4e6) / 365.25)
+        return 1970 + math.floor(max(first, FIRST_DAY) / YEAR), 1970 + math.floor(min(last, LAST_DAY) / YEAR)
 
     def describe(self, encoded: float) -> str:
         value = self.centre + self.scale * encoded

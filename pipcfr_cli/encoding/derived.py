@@ -6,13 +6,13 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import BaseModel, Field
 
-from pipcfr_cli.tables.dates import MONTHS
+from pipcfr_cli.tables.dates import MONTHS, YEAR
 
 CALENDAR = {
     "weekday": ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"],
     "month": [month.title() for month in MONTHS],
 }
-TURN_DAYS = {"weekday": 7, "month": 365.25}
+TURN_DAYS = {"weekday": 7, "month": YEAR}
 LEAST_TURNS = {"weekday": 3, "month": 1.5}  # with fewer, a season cannot be told from a trend
 LEAST_RETURNS = 1.4  # turns in which the typical weekday or month is seen
 LEAST_ROWS = 20  # for a weekday or a month, and outside the commonest hour

@@ -15,6 +15,7 @@ from pipcfr_cli.stats.results import Arm, Matching
 
 POOL_ROWS = 8192  # rows are matched within random pools of this size, so the cost is linear
 MOST_ROWS = 200_000  # more would not change the figures
+LEAST_PROPENSITY = 1e-6  # keeps its logarithm finite
 JITTER = 1e-3  # settles ties by lot, or one row would be every other's match
 
 
@@ -24,7 +25,7 @@ def match(rows: Rows, propensity: Tensor, arm: int, kind: Matching) -> Tensor:
     treated, controls = ((rows.observed & (rows.arm == side)).nonzero()[:, 0] for side in (arm, 0))
     if not len(treated) or not len(controls):
         return treated.new_empty(3, 0)
-    log_propensity = propensity.to(rows.x).clamp(min=1e-6).log()
+    log_propensity = propensity.to(rows.x).clamp(min=LEAST_PROPENSITY).log()
     points = rows.x if kind == "knn" else log_propensity[:, [arm]] - log_propensity[:, [0]]
     distance = torch.cdist(points[treated], points[controls])
     distance += torch.empty_like(distance).uniform_(0, JITTER, generator=torch.Generator(points.device).manual_seed(0))

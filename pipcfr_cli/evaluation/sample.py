@@ -13,6 +13,7 @@ DRIVER_SHARE = 0.03  # the least share of the variance of predicted effects that
 GIVES_AWAY_T, GIVES_AWAY_Y = 0.8, 0.94  # shares of variance
 DOMINANT = 0.5  # one row's share of the outcome's variance
 FEWEST_ROWS = 30  # to accuse a column or a row
+NEARLY_CONSTANT = 1e-3  # the spread of an encoded column whose balance means nothing
 BARS = 30  # of a histogram
 
 
@@ -21,7 +22,7 @@ class Sample:
         self.rows, self.shares = rows, study.shares
         self._study, self._columns = study, cut_columns(x, study.x)
         spread = x.std(0)
-        self._standardised = x / np.where(spread > 1e-3, spread, np.inf)
+        self._standardised = x / np.where(spread > NEARLY_CONSTANT, spread, np.inf)
 
     def spread(self, arm: int) -> Histogram | None:
         """The predicted effects, with the outer half percent at each end drawn in."""

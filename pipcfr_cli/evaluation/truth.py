@@ -28,9 +28,8 @@ class TruthErrors:
         if low is not None and high is not None:
             self.covered = (self.covered or 0) + int(((low <= true) & (true <= high)).sum())
 
-    def record(self, arm: Arm) -> Arm:
-        """Write the measures into `arm`, after at least one row, and give it back."""
+    def record(self, arm: Arm) -> None:
+        """Write the measures into `arm`, after at least one row."""
         arm.pehe = math.sqrt(self.squared_error / self.rows)
         arm.ate_error = abs(self.error / self.rows)
         arm.coverage = None if self.covered is None else self.covered / self.rows
-        return arm

@@ -13,7 +13,7 @@ from pipcfr_cli.stats.tally import Gather, interval
 
 BINS = 1024
 UNITS = 500  # half-samples draw from at most this many sets of whole clusters
-HALF_SAMPLES = 200
+HALF_SAMPLES = 200  # for the standard errors, as in grf
 CURVE_SHARES = np.linspace(0, 1, 21)
 
 

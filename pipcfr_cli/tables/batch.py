@@ -146,7 +146,7 @@ class Batch:
         written = WrittenDates(text)
         starts = centuries(years or self.styles.years(name)) if len(written.short_years) else [0]
         readings = [written.days(start) for start in starts]
-        one_century = _same(readings[0], readings[-1]).all(axis=0)
+        one_century = np.logical_and(*_same(readings[0], readings[-1]))  # in both orders
         self.check(name, one_century[codes], "could be in either century. Write its year in full.")
         days, month_first = readings[0]
         if not (one_order := _same(days, month_first)).all():

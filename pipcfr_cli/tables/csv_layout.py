@@ -20,7 +20,7 @@ SEPARATORS = ",;\t| "
 MAX_LINE = 1_000_000  # characters
 HEAD = 2 * MAX_LINE
 HEADER_WITHIN = 100  # rows
-MARK_ROWS = 2000
+MARK_ROWS = 2000  # that settle the decimal marks
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 

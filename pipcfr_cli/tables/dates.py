@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-DAY = 86_400
+DAY, YEAR = 86_400, 365.25  # in seconds, and in days
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 MONTH_NUMBERS = {name[:length]: number for number, name in enumerate(MONTHS, 1) for length in (3, 4, 9)}
 
