@@ -302,7 +302,7 @@ def test_errors_against_truth_add_up_over_batches():
     errors, true, effect = TruthErrors(), np.array([1.0, 2, 3, 4]), np.array([1.0, 2, 2, 1])
     for part in (slice(0, 1), slice(1, 4)):
         errors.add(true[part], effect[part], effect[part] - 1, effect[part] + 1)
-    arm = errors.record(Arm())
+    errors.record(arm := Arm())
     assert (arm.pehe, arm.ate_error, arm.coverage) == pytest.approx((2.5**0.5, 1, 0.75))
 
 

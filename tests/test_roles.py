@@ -31,7 +31,7 @@ def test_text_stays_text(read, encoding):
 
 
 @pytest.mark.parametrize(
-    ("text", "chances"), [("0.25", [0.25]), ("chance", ["chance"]), ("{no: 0.5, 1: chance}", [0.5, "chance"])]
+    ("text", "propensities"), [("0.25", [0.25]), ("chance", ["chance"]), ("{no: 0.5, 1: chance}", [0.5, "chance"])]
 )
 def test_a_propensity_is_a_number_a_column_or_one_for_each_arm(read, text, propensities):
     assert read(f"X: []\nT: t\nY: y\npropensity: {text}").propensities == propensities

@@ -11,14 +11,15 @@ from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
 from pipcfr_cli.cli.summary import print_summary
 from pipcfr_cli.core import InputError, flag_of, listing
 
+ABOUT_OUT = "predictions.csv or .parquet, as DATA is; - is standard output."
+ABOUT_TRUTH = "True effects: a column of DATA, or a file with tau."
+
 
 def predict(
     data: options.Data,
     *,
     model: options.ModelFile = options.MODEL_FILE,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="predictions.csv or .parquet, as DATA is; - is standard output.")
-    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help=ABOUT_OUT)] = None,
     keep: Annotated[list[str] | None, Option(metavar="COL", help="A column to copy over; may be repeated.")] = None,
     as_json: options.Json = False,
     policy: options.WhomToTreat,
@@ -47,9 +48,7 @@ def evaluate(
     data: options.Data,
     *,
     model: options.ModelFile = options.MODEL_FILE,
-    truth: Annotated[
-        str | None, Option(metavar="FILE|COL", help="True effects: a column of DATA, or a file with tau.")
-    ] = None,
+    truth: Annotated[str | None, Option(metavar="FILE|COL", help=ABOUT_TRUTH)] = None,
     matched: options.Matched = None,
     by: Annotated[list[str] | None, Option(metavar="COL", help="The effect in its groups; may be repeated.")] = None,
     report: options.Report = None,
