@@ -1,7 +1,7 @@
 """Arguments and options that several commands share.
 
 A group of options is declared once, as the parameters of a function. A command that has a parameter annotated with
-`Group(function)` gets those options in its place, and receives what the function makes of them.
+`OptionGroup(function)` gets those options in its place, and receives what the function makes of them.
 """
 
 import inspect
@@ -42,7 +42,7 @@ Members = Annotated[int | None, tuning("N", "Networks to average.")]
 
 
 @dataclass(frozen=True)
-class Group:
+class OptionGroup:
     read: Callable[..., Any]
 
 
@@ -51,7 +51,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     groups, parameters = {}, []
     for name, parameter in inspect.signature(command).parameters.items():
         members = {name: parameter}
-        if isinstance(group := getattr(parameter.annotation, "__metadata__", [None])[0], Group):
+        if isinstance(group := getattr(parameter.annotation, "__metadata__", [None])[0], OptionGroup):
             members = dict(inspect.signature(group.read).parameters)
             groups[name] = group.read, members
         parameters += [member.replace(kind=member.KEYWORD_ONLY) for member in members.values()]
@@ -112,6 +112,6 @@ def read_policy(
     return pipcfr_cli.Policy(1.0 if value is None else value, by_arm.get("", by_arm), budget)
 
 
-Machine = Annotated[dict[str, Any], Group(read_machine)]
-Csv = Annotated["CsvOptions", Group(read_csv)]
-WhomToTreat = Annotated["Policy | None", Group(read_policy)]
+Machine = Annotated[dict[str, Any], OptionGroup(read_machine)]
+Csv = Annotated["CsvOptions", OptionGroup(read_csv)]
+WhomToTreat = Annotated["Policy | None", OptionGroup(read_policy)]

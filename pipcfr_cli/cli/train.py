@@ -40,7 +40,7 @@ def train(
     resume: Annotated[bool, Option("--resume", metavar="", help="Carry on from a broken run's checkpoint.")] = False,
     seed: options.Seed = 0,
     as_json: options.Json = False,
-    settings: Annotated[Tuning, options.Group(Tuning)],
+    settings: Annotated[Tuning, options.OptionGroup(Tuning)],
     machine: options.Machine,
     csv: options.Csv,
 ) -> None:
