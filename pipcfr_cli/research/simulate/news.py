@@ -7,16 +7,8 @@ import numpy as np
 import polars as pl
 
 from pipcfr_cli.core import InputError
-from pipcfr_cli.research.simulate.study import (
-    Scenario,
-    Simulation,
-    choose,
-    outcome_of,
-    read_source,
-    sigmoid,
-    spans,
-    tabulate,
-)
+from pipcfr_cli.research.simulate.source import choose, read_source
+from pipcfr_cli.research.simulate.study import Scenario, Simulation, outcome_of, sigmoid, spans, tabulate
 
 ROWS = 5_000
 WORDS = 3_477

@@ -1,6 +1,6 @@
-"""What a simulator is given, such as the user's copy of a public data set, and what it gives back."""
+"""What a simulator is given, and what it gives back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from pipcfr_cli.core import InputError
-from pipcfr_cli.tables import open_table
 
 PART_ROWS = 10_000
 MOST_NOISE = 10
@@ -58,26 +57,3 @@ def tabulate(ids: np.ndarray, x: np.ndarray, s: np.ndarray, **columns: np.ndarra
 def outcome_of(sequence: np.ndarray) -> np.ndarray:
     """The mean of the last steps of a sequence [steps, rows, width]."""
     return sequence[-LAST_STEPS:].mean((0, 2))
-
-
-MOST_ROWS = 10_000_000  # it is held in memory
-
-
-def read_source(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> pl.DataFrame:
-    """These columns, in which every cell must be a number."""
-    table = open_table(path, columns)
-    if absent := [name for name in columns if name not in table.header]:
-        raise InputError(f"{path} has no column {absent[0]!r}. --source needs a header with: {','.join(columns)}")
-    names, parts = [*columns, *(name for name in optional if name in table.header)], []
-    for batch in table.batches(names):
-        parts.append(batch.finite(names, "is not a number. Fill the cell, or delete the row."))
-        if not len(batch) or batch.positions[-1] >= MOST_ROWS:
-            raise InputError(f"{path} must have from 1 to {MOST_ROWS:,} rows. Check --source.")
-    return pl.DataFrame(dict(zip(names, np.hstack(parts), strict=True)))
-
-
-def choose(design: Scenario, rows: int, rng: np.random.Generator) -> np.ndarray:
-    """Which of the source's rows the study uses, in random order."""
-    if design.rows and design.rows > rows:
-        raise InputError(f"--rows is {design.rows}, but {design.source} has {rows}. Ask for fewer, or drop --source.")
-    return rng.permutation(rows)[: design.rows]
