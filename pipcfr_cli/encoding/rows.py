@@ -79,6 +79,7 @@ class RowsOf(Generic[Array]):
         return (self[start : start + size] for start in range(0, len(self) or 1, size))
 
 
+@dataclass
 class Encoded(RowsOf[np.ndarray]):
     """Rows as NumPy arrays."""
 

@@ -23,6 +23,7 @@ SMALL_FIELDS_BYTES = 64  # an allowance, a row, for everything but X and S
 GPU_SHARE = 0.4  # of free device memory, for keeping blocks there
 
 
+@dataclass
 class Rows(RowsOf[Tensor]):
     """Rows as tensors."""
 

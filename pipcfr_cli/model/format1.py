@@ -82,11 +82,12 @@ def _surface(saved: Saved, parameters: np.ndarray, inputs: Traced) -> Traced:
     splines = ((inputs[saved["basis/columns"]].clamp(low, high) - pivot).abs() - mean) / spread
     basis = concatenate([np.ones((1, 1)), splines])
     (a, b), (c, d, e) = ([basis[rows] for rows in saved[f"basis/{order}"]] for order in ("pairs", "triples"))
-    basis, codes, terms = concatenate([basis, a * b, c * d * e]), saved["codes"], len(saved["row"])
+    basis = concatenate([basis, a * b, c * d * e])
+    codes, terms = saved["codes"], len(saved["row"])
     weights = np.zeros((len(parameters), 2 * len(codes), len(basis)), np.float32)
     weights[:, saved["channel"], saved["row"]] = parameters[:, :terms]
     inside, outside = (codes @ half @ basis for half in np.split(weights, 2, 1))
-    shared: Traced = weights[:, :1] @ basis
+    shared = basis.tape.apply("matmul", weights[:, :1], basis)
     common, own, proportions = np.split(parameters[:, terms:, None], [1, 1 + len(codes)], 1)
     box_cox, proportion = (
         np.where(abs(common + own) < LEAST_BOX_COX, LEAST_BOX_COX, common + own),
