@@ -34,7 +34,9 @@ def random_rows(rows: int) -> Iterator[Encoded]:
         x, s = (random.standard_normal((count, width), np.float32) for width in (SHAPE.x, SHAPE.s))
         arm, ones, nothing = random.integers(2, size=count), np.ones(count, np.float32), x[:, :0]
         y = (x[:, 0] * arm + s[:, 0]).astype(np.float32)
-        yield Encoded(x, s, arm, y, ones > 0, ones, nothing, position % CLUSTERS, position, nothing, nothing, 0 * arm)
+        yield Encoded(
+            x, s, arm, y, ones > 0, ones, nothing, position % CLUSTERS, position, nothing, nothing, nothing, 0 * arm
+        )
 
 
 def gflops(clock: Callable[[], float], size: int = 1024) -> float:

@@ -8,6 +8,7 @@ from pipcfr_cli.api.truth import Truth
 from pipcfr_cli.core import Header, InputError, Progress, files, fold, listing, require_torch, silent, with_detail
 from pipcfr_cli.encoding import Outline, Study, resurvey
 from pipcfr_cli.encoding.kinds import with_treatment
+from pipcfr_cli.encoding.views import viewed
 from pipcfr_cli.evaluation.concerns import about_cautions, about_training_rows
 from pipcfr_cli.evaluation.grouping import group_rows
 from pipcfr_cli.model.file import Card, Location, Model, load
@@ -40,25 +41,33 @@ def evaluate(
     table.header.require([*trained.x.sources, *by])
     by = list({fold(column): column for column in by}.values())
     for column in by:
-        if column in Header([trained.roles.T, *trained.roles.S, trained.roles.Y], "the roles"):
+        if column in Header(
+            [
+                trained.roles.T,
+                *trained.roles.S,
+                trained.roles.Y,
+                *filter(None, [trained.roles.uptake, trained.roles.event]),
+            ],
+            "the roles",
+        ):
             raise InputError(
                 f"--by {column!r} was not known before treatment, so the arms cannot be compared within its groups. "
                 "Name a column that was."
             )
     known = _truth(truth, table, trained, matched, csv)
-    if policy:
-        policy.costs(trained.arms)
+    policy = policy and policy.per_arm(trained)
     inputs = [*table.paths, *paths_among(model), *(known.table.paths if known else [])]
     files.check_outputs(paths_among(report), inputs)
     study, unused = _beside_truth(table, card, progress) if known else (_surveyed(table, card, progress), [])
-    groups = group_rows(table, by, study.roles.T) if study and by else None
+    rows = viewed(table, study.roles, study.bands, once=True) if study else table
+    groups = group_rows(rows, by, study.roles.T) if study and by else None
 
     predictor = Predictor(saved, scoring_device(device))
     if known:
         batches = table.batches([*trained.x.sources, *known.keys], trained.x.width)
         errors = known.errors(predictor.frames(batches, known.keys), scratch)
     else:  # only to count the cautions
-        batches = table.batches([*trained.x.sources, trained.roles.T], trained.x.width)
+        batches = rows.batches([*trained.x.sources, trained.roles.T], trained.x.width)
         for _ in predictor.frames(with_treatment(batch, trained.roles.T) for batch in batches):
             progress("Scoring", predictor.rows, table.rows)
     if study:
@@ -126,6 +135,8 @@ def _truth(
     """The truth if there is one; if not, the table must have T and Y."""
     if matched not in (None, "knn", "psm"):
         raise InputError(f"--matched cannot be {matched!r}. Use knn or psm.")
+    if matched and (key := trained.roles.question):
+        raise InputError(f"--matched does not apply to a model with `{key}` in its roles. Leave it out.")
     if source is None:
         try:
             table.header.require([trained.roles.T, trained.roles.Y])
@@ -136,6 +147,6 @@ def _truth(
         return None
     if matched:
         raise InputError("--matched is a stand-in for true effects. Give --truth or --matched, not both.")
-    if len(trained.arms) > 2:
+    if len(trained.arms) > 2 or trained.roles.dose:
         raise InputError(f"--truth is for two arms, and the model has {len(trained.arms)}. Leave it out.")
     return Truth(source, table, trained.roles.id, csv)

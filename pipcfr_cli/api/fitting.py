@@ -1,9 +1,11 @@
 """The part of `train` that needs torch: store the rows, fit, judge, and write the outputs."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pipcfr_cli import methods
@@ -11,6 +13,9 @@ from pipcfr_cli.api.common import Outputs, Resources, stored, write_report
 from pipcfr_cli.core import Settings
 from pipcfr_cli.core.files import Delivery, Opener
 from pipcfr_cli.encoding import Study, encode_batch
+from pipcfr_cli.encoding.history import History
+from pipcfr_cli.encoding.kinds import has_treatment
+from pipcfr_cli.encoding.views import viewed
 from pipcfr_cli.engine import Job, Prediction, Rows, Store
 from pipcfr_cli.engine.checkpoint import Checkpoint
 from pipcfr_cli.engine.store import CHUNK_ROWS, as_array, in_full_precision
@@ -29,17 +34,27 @@ from pipcfr_cli.tables import Batch, Table, write_table
 
 
 def run(
-    table: Table, study: Study, settings: Settings, outputs: Outputs, delivery: Delivery, resume: bool, on: Resources
+    table: Table,
+    study: Study,
+    history: History | None,
+    settings: Settings,
+    outputs: Outputs,
+    delivery: Delivery,
+    resume: bool,
+    on: Resources,
 ) -> Model:
     identity, hashes = {"data": study.fingerprint, "settings": settings.model_dump(exclude_none=True)}, RowHashes()
     with (
         join(choose_device(on.device)) as team,
         Checkpoint(outputs.checkpoint, identity, team, resume) as checkpoint,
         stored(table, study, team, on.scratch, settings.seed, on.progress, hashes=hashes) as store,
+        stored(history.table, history.study, team, on.scratch, settings.seed, on.progress)
+        if history
+        else nullcontext() as past,
     ):
         # Format 1 encoded such columns in another way, so its stages do not hold for them.
         scope = "special columns/" if study.x.special or study.s.special else ""
-        question = ask(Job(store, study.outcome, settings, checkpoint, on.progress, scope), study)
+        question = ask(Job(store, study.outcome, settings, checkpoint, on.progress, scope, past), study)
         fit = methods.fit(question.job, question.nuisance)
 
         def held_out(rows: Rows) -> Prediction:
@@ -57,8 +72,9 @@ def run(
             settings=settings,
             study=study.outline(),
             summary=summary,
+            curve=question.curve,
             footprint=Footprint.of(RowHashes.joined(team.gather(hashes))),
-            showing_missing=showing_who_is_missing(store, study),
+            showing_missing=[] if history else showing_who_is_missing(store, study),
         )
         model = Model(card, trace(predict, study.x.width))
         if team.leads and outputs.model:
@@ -77,13 +93,17 @@ def _write_scores(
     """A row with no treatment was seen by no member, so it keeps the whole model's prediction."""
 
     def leave_out(batch: Batch, outputs: dict[str, np.ndarray]) -> None:
-        for rows in store.as_rows(encode_batch(batch, study)[1]).split(CHUNK_ROWS):
+        places = np.flatnonzero(has_treatment(batch, study.roles.T))
+        encoded = replace(store.as_rows(encode_batch(batch, study)[1]), position=torch.from_numpy(places))
+        for rows in encoded.split(CHUNK_ROWS):
             unseen = held_out(in_full_precision(rows.apply(lambda field: field.to(store.team.device))))
             for name, values in unseen.outputs().items():
-                outputs[name][:, batch.positions.searchsorted(rows.position.numpy())] = as_array(values)
+                outputs[name][:, rows.position.numpy()] = as_array(values)
 
     # Training never looked at the cells of rows with no treatment, such as notes, so they must not stop it now.
-    batches = table.batches(study.roles.columns, study.x.width + study.s.width)
+    batches = viewed(table, study.roles, study.bands, once=True).batches(
+        study.roles.columns, study.x.width + study.s.width
+    )
     lenient = (replace(batch, problems={}, totals_line=None) for batch in batches)
     with write_table(path, opener) as write:
         for frame in Predictor(model).frames(lenient, study.roles.ids, leave_out):
@@ -99,9 +119,10 @@ def _account(fit: Fit, method: str, study: Study) -> TrainingAccount:
         return {label: value * study.outcome.scale for label, value in zip(study.arms[1:], values, strict=True)}
 
     if contribution := fit.contribution:
+        sources = [*(feature.source for feature in study.s.features), study.roles.uptake or ""]
         responses = [
             NamedResponse(
-                columns=list(dict.fromkeys(study.s.features[index].source for index in response.columns)),
+                columns=list(dict.fromkeys(sources[index] for index in response.columns)),
                 weights=by_arm(response.weights),
             )
             for response in contribution.responses

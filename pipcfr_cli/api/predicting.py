@@ -12,6 +12,7 @@ from pipcfr_cli.api.common import Resources, paths_among, scoring_device
 from pipcfr_cli.core import Progress, files, silent
 from pipcfr_cli.evaluation.concerns import about_cautions, about_targeting
 from pipcfr_cli.model.columns import PredictionColumns, Receipt
+from pipcfr_cli.model.doses import at_doses
 from pipcfr_cli.model.file import Location, Model, load
 from pipcfr_cli.model.policy import Policy, Recommender
 from pipcfr_cli.model.scoring import Predictor
@@ -24,12 +25,13 @@ def predict(
     model: Model | Location,
     *,
     keep: Sequence[str] = (),
+    doses: Sequence[str | float] = (),
     policy: Policy | None = None,
     device: str = "auto",
     csv: CsvOptions | None = None,
 ) -> pl.DataFrame:
     """One row of predictions for each row of `data`. For a table too long to hold, use `write_predictions`."""
-    request = Request(data, model, keep, policy, csv)
+    request = Request(data, at_doses(load(model), doses), keep, policy, csv)
     frame = pl.concat(request.frames(Resources(device)))
     for warning in request.receipt.warnings:
         warnings.warn(warning, stacklevel=2)
@@ -42,6 +44,7 @@ def write_predictions(
     out: Location | None = None,
     *,
     keep: Sequence[str] = (),
+    doses: Sequence[str | float] = (),
     policy: Policy | None = None,
     device: str = "auto",
     scratch: Path | None = None,
@@ -49,7 +52,7 @@ def write_predictions(
     progress: Progress = silent,
 ) -> Receipt:
     """Stream the predictions to `out`: by default predictions.csv or predictions.parquet, as `data` is."""
-    request = Request(data, model, keep, policy, csv)
+    request = Request(data, at_doses(load(model), doses), keep, policy, csv)
     out = Path(out or ("predictions.csv" if request.table.suits_csv else "predictions.parquet"))
     check_format(out)
     if str(out) != "-":
@@ -64,9 +67,9 @@ class Request:
     """A table to score, checked against the model. The receipt is complete once the frames have been read."""
 
     def __init__(
-        self, data: Source, model: Model | Location, keep: Sequence[str], policy: Policy | None, csv: CsvOptions | None
+        self, data: Source, model: Model, keep: Sequence[str], policy: Policy | None, csv: CsvOptions | None
     ) -> None:
-        self.model, self.policy = load(model), policy
+        self.model, self.policy = model, policy and policy.per_arm(model.card.study)
         card = self.model.card
         self.study, self.receipt = card.study, Receipt(warnings=about_targeting(card.summary) if policy else [])
         identity = self.study.roles.ids
@@ -76,10 +79,8 @@ class Request:
         header.require(self.study.x.sources)
         wanted = [*(name for name in identity if name in header), *keep]
         self.carried = list(dict.fromkeys(name for pattern in wanted for name in header.match(pattern)))
-        self.layout = PredictionColumns(self.study.arms)
+        self.layout = PredictionColumns(self.study)
         self.layout.check(self.carried)
-        if policy:
-            policy.costs(self.study.arms)
 
     def frames(self, on: Resources) -> Generator[pl.DataFrame, None, None]:
         frames = self._scored(on)
@@ -106,7 +107,9 @@ class Request:
         self.receipt.warnings += [*self.table.notes, *about_cautions(predictor.cautions, predictor.rows)]
 
     def _effects(self, frame: pl.DataFrame) -> np.ndarray:
-        return frame[self.layout.effects].to_numpy()
+        """Of assigning each arm: an offer acts only on those whom it moves."""
+        effects = frame[self.layout.effects].to_numpy()
+        return effects * frame[["uptake"]].to_numpy() if self.study.roles.uptake else effects
 
     def _recommended(self, frames: Iterable[pl.DataFrame], recommender: Recommender) -> Iterator[pl.DataFrame]:
         arms, counts = pl.Series("recommended", self.study.arms), np.zeros(len(self.study.arms), np.int64)

@@ -8,7 +8,7 @@ from pipcfr_cli.api.common import Outputs, Resources, make_settings, paths_among
 from pipcfr_cli.core import InputError, Progress, files, require_torch, silent
 from pipcfr_cli.core.roles import RolesLike, load_roles
 from pipcfr_cli.core.settings import CATALOGUE, FOLDS, NETWORK, Settings, flag_of
-from pipcfr_cli.encoding import survey
+from pipcfr_cli.encoding.surveying import checked
 from pipcfr_cli.model.columns import PredictionColumns
 from pipcfr_cli.model.file import Location, Model
 from pipcfr_cli.tables import CsvOptions, Source, open_table
@@ -19,6 +19,7 @@ def train(
     roles: RolesLike,
     out: Location | None = None,
     *,
+    history: Source | None = None,
     report: Location | None = None,
     scores: Location | None = None,
     resume: bool = False,
@@ -40,15 +41,23 @@ def train(
         raise InputError("Only a run that saves its model to a file can be resumed. Give it `out`.")
     named = load_roles(roles)
     table = open_table(data, named.columns, csv)
-    with outputs.reserve([*table.paths, *paths_among(roles)]) if leads() else files.Delivery([]) as delivery:
+    past = None if history is None else open_table(history, named.columns, csv)
+    with (
+        outputs.reserve([*table.paths, *(past.paths if past else []), *paths_among(roles)])
+        if leads()
+        else files.Delivery([]) as delivery
+    ):
         with files.scratch(scratch, 0):  # so that a wrong folder is refused before the table is read
-            study = survey(table, named, progress)
+            findings = checked(table, named, past, progress)
+        study = findings.accepted()
         study.warnings.extend(f"{flag_of(name)} does not apply to {chosen.method}, and was not used." for name in idle)
-        PredictionColumns(study.arms).check(study.roles.ids)
+        PredictionColumns(study).check(study.roles.ids)
 
         from pipcfr_cli.api.fitting import run
 
-        return run(table, study, chosen, outputs, delivery, resume, Resources(device, scratch, progress))
+        return run(
+            table, study, findings.history, chosen, outputs, delivery, resume, Resources(device, scratch, progress)
+        )
 
 
 def _idle(given: dict[str, Any]) -> list[str]:

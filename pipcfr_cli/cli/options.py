@@ -33,6 +33,7 @@ MODEL_FILE = Path("model.pipcfr")
 Data = Annotated[str, Argument(metavar="DATA", help="A table's file (CSV, Parquet, Excel...), a folder, or a glob.")]
 Schema = Annotated[Path, Option("--schema", metavar="FILE", help="The roles file; `pipcfr init` writes one.")]
 Json = Annotated[bool, Option("--json", metavar="", help="Print one JSON object instead of text.")]
+Earlier = Annotated[str | None, Option(metavar="DATA", help="Earlier rows with S and Y, where Y has not arrived.")]
 ModelFile = Annotated[Path, Option("--model", metavar="FILE", help="A model from `pipcfr train`.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with charts.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same numbers.")]

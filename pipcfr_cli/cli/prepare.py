@@ -1,12 +1,13 @@
 """The commands that come before training: `init` and `validate`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
-from pipcfr_cli.cli.options import Csv, Data, Json, Schema, Threads
+from pipcfr_cli.cli.options import Csv, Data, Earlier, Json, OptionGroup, Schema, Threads, panel
 from pipcfr_cli.core import InputError, listing
 from pipcfr_cli.core.files import check_outputs, write_whole
 
@@ -15,6 +16,19 @@ if TYPE_CHECKING:
     from pipcfr_cli.encoding.surveying import Findings
 
 SHOWN = 20  # column names in one line
+
+question = panel("Other questions")
+
+
+@dataclass
+class Asked:
+    dose: Annotated[bool, Option("--dose", help="The treatment is an amount.", rich_help_panel="Other questions")] = (
+        False
+    )
+    uptake: Annotated[str | None, question("COL", "The treatment is an offer, and this says who took it.")] = None
+    event: Annotated[str | None, question("COL", "The outcome is a time, and this is 0 if it was cut short.")] = None
+    horizon: Annotated[float | None, question("TIME", "With --event: up to when effects count.")] = None
+    count: Annotated[str | None, question("COL", "Each row stands for this many.")] = None
 
 
 def init(
@@ -27,6 +41,7 @@ def init(
     control: Annotated[str | None, Option(metavar="ARM", help="The arm that the others are compared with.")] = None,
     identity: Annotated[str | None, Option("--id", metavar="COL", help="A column to copy to predictions.")] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The roles file to write.")] = Path("roles.yaml"),
+    asked: Annotated[Asked, OptionGroup(Asked)],
     threads: Threads = None,
     csv: Csv,
 ) -> None:
@@ -35,7 +50,9 @@ def init(
     from pipcfr_cli.encoding.draft import ONLY_BEFORE, draft_roles
     from pipcfr_cli.tables import open_table
 
-    given = load_roles({"X": pre, "T": treatment, "S": post, "Y": outcome, "control": control, "id": identity})
+    given = load_roles(
+        {"X": pre, "T": treatment, "S": post, "Y": outcome, "control": control, "id": identity} | vars(asked)
+    )
     table = open_table(data, given.columns, csv)
     check_outputs([out], table.paths)
     draft = draft_roles(table, given)
@@ -60,6 +77,7 @@ def validate(
     data: Data,
     *,
     schema: Schema,
+    history: Earlier = None,
     as_json: Json = False,
     threads: Threads = None,
     csv: Csv,
@@ -72,7 +90,7 @@ def validate(
     roles = load_roles(schema)
     table = open_table(data, roles.columns, csv)
     with showing_progress() as progress:
-        findings = examine(table, roles, progress)
+        findings = examine(table, roles, progress, open_table(history, roles.columns, csv) if history else None)
     if as_json:
         print_json(findings.to_json())
     elif findings.arms:
@@ -88,6 +106,8 @@ def _show_findings(findings: "Findings") -> None:
     for label, (rows, missing) in findings.arms.items():
         control = " (control)" if label == findings.control else ""
         say(f"  {label!r}{control}: {rows:,} rows" + (f", {missing:,} with no outcome" if missing else ""))
+    if history := findings.study and findings.study.history:
+        say(f"History: {history.rows:,} rows, {'with the same arms' if history.is_experiment else 'all untreated'}.")
     if findings.outcome_mean is not None:
         say(f"Mean outcome: {findings.outcome_mean:,.6g}")
     if findings.kinds:

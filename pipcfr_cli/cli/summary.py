@@ -2,6 +2,7 @@
 
 from pipcfr_cli.cli.console import print_json, print_table, say, warn
 from pipcfr_cli.evaluation import wording
+from pipcfr_cli.evaluation.assumptions import about_question
 from pipcfr_cli.stats.results import Evaluation
 
 VERDICT_STYLES = {"varies": "bold green", "average-only": "bold cyan", "undetected": "bold yellow", None: "bold"}
@@ -22,7 +23,10 @@ def _print_findings(result: Evaluation) -> None:
     for label, arm in result.arms.items():
         verdict = f"{arm.verdict}. " if arm.verdict else ""
         say()
-        say(f"{wording.comparison(result, label)}: {verdict}{wording.headline(arm)}.", VERDICT_STYLES[arm.verdict])
+        say(
+            f"{wording.comparison(result, label)}: {verdict}{wording.headline(result, arm)}.",
+            VERDICT_STYLES[arm.verdict],
+        )
         for sentence in wording.about_arm(result, arm):
             say(f"  {sentence}")
         if arm.calibration and len(arm.calibration) > 1 and not result.training:
@@ -31,7 +35,7 @@ def _print_findings(result: Evaluation) -> None:
         if result.by and arm.subgroups:
             say()
             print_table(wording.groups_table(result.by, arm.subgroups))
-    for paragraph in (wording.about_policy(result), wording.about_training(result.training)):
+    for paragraph in (about_question(result), wording.about_policy(result), wording.about_training(result.training)):
         if paragraph:
             say()
             say("\n  ".join(paragraph))

@@ -35,6 +35,7 @@ def train(
     *,
     schema: options.Schema,
     out: Annotated[Path, Option(metavar="FILE", help="Where to save the model.")] = options.MODEL_FILE,
+    history: options.Earlier = None,
     report: options.Report = None,
     scores: Annotated[Path | None, Option(metavar="FILE", help="Also write out-of-fold predictions.")] = None,
     resume: Annotated[bool, Option("--resume", metavar="", help="Carry on from a broken run's checkpoint.")] = False,
@@ -53,7 +54,7 @@ def train(
     try:
         with showing_progress() as progress:
             shown = progress if leads() else silent
-            given = {"seed": seed, **vars(settings), **machine}
+            given = {"history": history, "seed": seed, **vars(settings), **machine}
             model = pipcfr_cli.train(
                 data, schema, out, report=report, scores=scores, resume=resume, csv=csv, progress=shown, **given
             )

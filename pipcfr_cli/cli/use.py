@@ -21,6 +21,7 @@ def predict(
     model: options.ModelFile = options.MODEL_FILE,
     out: Annotated[Path | None, Option(metavar="FILE", help=ABOUT_OUT)] = None,
     keep: Annotated[list[str] | None, Option(metavar="COL", help="A column to copy over; may be repeated.")] = None,
+    dose: Annotated[list[str] | None, Option(metavar="D", help="A dose to score; may be repeated.")] = None,
     as_json: options.Json = False,
     policy: options.WhomToTreat,
     machine: options.Machine,
@@ -32,7 +33,7 @@ def predict(
         raise InputError("--out - and --json would both use standard output. Leave one out.")
     with showing_progress() as progress:
         receipt = pipcfr_cli.write_predictions(
-            data, model, out, keep=keep or [], policy=policy, csv=csv, progress=progress, **machine
+            data, model, out, keep=keep or [], doses=dose or [], policy=policy, csv=csv, progress=progress, **machine
         )
     warn(*receipt.warnings)
     if as_json:

@@ -16,7 +16,15 @@ from pipcfr_cli.core.text import as_text
 
 MAX_BYTES = 1 << 20
 EXCLUSIVE = {"X", "T", "S", "Y", "id"}  # a column has at most one of these roles
-AFTER_ASSIGNMENT = {"T", "S", "Y"}  # and these go with no other role at all
+AFTER_ASSIGNMENT = {
+    "T",
+    "S",
+    "Y",
+    "uptake",
+    "event",
+}  # and these go with no other role, though the last two may be in S
+SINGLE = ("T", "Y", "id", "weight", "cluster", "count", "uptake", "event")  # the roles that name one column
+QUESTION_KEYS = ("dose", "uptake", "event")
 
 
 def _text(value: object) -> object:
@@ -39,7 +47,7 @@ class Roles(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     X: Names = Field(description="Columns known before treatment: names or patterns. May be empty.")
-    T: Name = Field(description="The treatment: a column with a few arms.")
+    T: Name = Field(description="The treatment: a column with a few arms, or with dose an amount.")
     S: Names = Field(default=[], description="Columns seen after treatment, used in training only.")
     Y: Name = Field(description="The outcome: numbers, or yes and no.")
     id: Name | None = Field(default=None, description="A column that is copied to the predictions.")
@@ -50,6 +58,18 @@ class Roles(BaseModel):
     )
     weight: Name | None = Field(default=None, description="A column of row weights.")
     cluster: Name | None = Field(default=None, description="A column that groups rows that are not independent.")
+    count: Name | None = Field(default=None, description="A column that says for how many identical rows each stands.")
+    dose: bool = Field(default=False, description="Whether T is an amount, and not a few arms.")
+    uptake: Name | None = Field(default=None, description="Where T is an offer: a yes-or-no column of who took it up.")
+    event: Name | None = Field(
+        default=None, description="Where Y is a time: a column that is 1 if it ended in the event."
+    )
+    horizon: float | None = Field(default=None, gt=0, description="With event: the time up to which effects count.")
+
+    @property
+    def question(self) -> str | None:
+        """The key that asks for something other than the effect of arms on a mean."""
+        return next((key for key in QUESTION_KEYS if getattr(self, key)), None)
 
     @property
     def propensities(self) -> list[float | str]:
@@ -67,8 +87,7 @@ class Roles(BaseModel):
 
     @property
     def by_role(self) -> dict[str, list[str]]:
-        single = {"T": self.T, "Y": self.Y, "id": self.id, "weight": self.weight, "cluster": self.cluster}
-        named = {role: [name] for role, name in single.items() if name}
+        named = {role: [name] for role in SINGLE if (name := getattr(self, role))}
         return {"X": self.X, "S": self.S, **named, "propensity": self.propensity_columns}
 
     @property
@@ -78,7 +97,7 @@ class Roles(BaseModel):
 
     def resolve(self, header: Header) -> tuple["Roles", list[str]]:
         """These roles with patterns spelt out and X and S in a fixed order, and what is wrong with them."""
-        problems: list[str] = []
+        problems = self.clashes()
 
         def find(role: str, patterns: list[str]) -> list[str]:
             found = set()
@@ -93,24 +112,38 @@ class Roles(BaseModel):
             return sorted(found, key=natural)
 
         found = {role: find(role, patterns) for role, patterns in self.by_role.items()}
-        roles_of = defaultdict(list)
+        roles_of: dict[str, list[str]] = defaultdict(list)
         for role, names in found.items():
             for name in names:
-                roles_of[name].append(role)
+                roles_of[name] += [role] * (role != "S" or name not in found.get("uptake", []) + found.get("event", []))
         for name, roles in roles_of.items():
             if len(roles) > 1 and (len(EXCLUSIVE.intersection(roles)) > 1 or AFTER_ASSIGNMENT.intersection(roles)):
                 problems.append(
                     f"Column {name!r} is in both {roles[0]} and {roles[1]}. Give it one role, and narrow any pattern "
                     "that takes it in. X must hold only what was known before treatment."
                 )
-        single = {role: found[role][0] for role in ("T", "Y", "id", "weight", "cluster") if found.get(role)}
+        single = {role: found[role][0] for role in SINGLE if found.get(role)}
         lists = {"X": found["X"], "S": found["S"], "categorical": find("categorical", self.categorical)}
         return self.model_copy(update={**single, **lists}), problems
+
+    def clashes(self) -> list[str]:
+        asked = [key for key in QUESTION_KEYS if getattr(self, key)] + ["propensity"] * bool(
+            self.dose and self.propensity
+        )
+        problems = [
+            f"The roles have both `{asked[0]}` and `{other}`, which cannot be combined. Keep one."
+            for other in asked[1:]
+        ]
+        if self.event and not self.horizon:
+            problems.append("`event` needs `horizon` in the roles: the time, in Y's unit, up to which effects count.")
+        if self.horizon and not self.event:
+            problems.append("`horizon` needs `event` in the roles: the column that is 1 where Y ended in the event.")
+        return problems
 
     def limited_to(self, header: Header) -> "Roles":
         """These resolved roles without the optional columns that a table lacks."""
         lacking = {role for role, names in self.by_role.items() if not all(name in header for name in names)}
-        dropped = dict.fromkeys(lacking & {"id", "weight", "cluster", "propensity"})
+        dropped = dict.fromkeys(lacking & {"id", "weight", "cluster", "propensity", "count"})
         return self.model_copy(update={**dropped, "S": [name for name in self.S if name in header]})
 
 
@@ -138,7 +171,8 @@ def load_roles(source: RolesLike) -> Roles:
 def _explain(key: str, kind: str) -> str:
     if key not in Roles.model_fields:
         return f"unknown key {key!r}. {nearest(key, list(Roles.model_fields))}"
-    shape = {"propensity": "a number, a column or `arm: chance` pairs", "control": "one label"}.get(key, "one name")
+    shapes = {"propensity": "a number, a column or `arm: chance` pairs", "control": "one label"}
+    shape = (shapes | {"dose": "true or false", "horizon": "a number above 0"}).get(key, "one name")
     shape = "a list such as [age, region]" if key in ("X", "S", "categorical") else shape
     fault = f"{key} is missing. Add it, as" if kind == "missing" else f"{key} must be"
     return f"{fault} {shape}. {Roles.model_fields[key].description}"

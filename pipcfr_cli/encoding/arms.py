@@ -9,6 +9,7 @@ import numpy as np
 from pipcfr_cli.core import InputError, listing, natural, nearest
 from pipcfr_cli.core.roles import Roles
 from pipcfr_cli.encoding.columns import by_label
+from pipcfr_cli.encoding.doses import FEW_DOSES
 from pipcfr_cli.tables import Batch, label_key
 from pipcfr_cli.tables.cells import flag_synonyms
 
@@ -33,20 +34,20 @@ class Arms:
         self._observed: Counter[str] = Counter()
         self._usable: Counter[str] = Counter()
 
-    def add(self, batch: Batch, observed: np.ndarray | bool = True, weighted: np.ndarray | bool = True) -> None:
-        """The masks say which rows have an outcome, and which a weight above 0."""
+    def add(self, batch: Batch, observed: np.ndarray | bool = True, usable: np.ndarray | bool = True) -> None:
+        """The masks say which rows have an outcome, and which count towards an arm's size."""
         labels = batch.labels(self._roles.T)
         if len(self._first.keys() | labels.keys) > MAX_ARMS:
             raise InputError(
                 f"{self._source}: the treatment {self._roles.T!r} has over {MAX_ARMS} different values, such as "
-                f"{listing(labels.texts[:4])}. T must be a few arms: group a dose or a price into levels first."
+                f"{listing(labels.texts[:4])}. If it is an amount, such as a price, add `dose: true` to the roles."
             )
         self._spellings.update(labels.counts())
         for code, key in enumerate(labels.keys):
             rows = labels.codes == code
             self._first.setdefault(key, batch.where(int(rows.argmax())))
             self._observed[key] += int(np.count_nonzero(rows & observed))
-            self._usable[key] += int(np.count_nonzero(rows & observed & weighted))
+            self._usable[key] += int(np.count_nonzero(rows & usable))
 
     @property
     def sizes(self) -> dict[str, tuple[int, int]]:
@@ -59,10 +60,13 @@ class Arms:
         if len(sizes) < 2:
             holds = f"only one value, {listing(sizes)}" if sizes else "no values"
             return [f"{self._source}: the treatment {column!r} has {holds}. Give rows of a control and a treated arm."]
+        seems_a_dose = len(sizes) > FEW_DOSES and all(re.fullmatch(r"-?[\d.]+", label) for label in sizes)
         needs = "an outcome and a weight above 0" if self._roles.weight else "an outcome"
         return [
             f"{self._first[key]}: arm {label!r} of {column!r} has too few rows with {needs}: {self._usable[key]}, "
             f"where {MIN_ARM_ROWS} are needed. If it is a misspelling, a note or a row of totals, correct or delete it."
+            + " If T is an amount, add `dose: true` to the roles."
+            * seems_a_dose
             for label in sizes
             if self._usable[key := label_key(label)] < MIN_ARM_ROWS
         ]

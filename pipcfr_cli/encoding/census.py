@@ -8,6 +8,7 @@ import polars as pl
 from pipcfr_cli.core.roles import Roles
 from pipcfr_cli.encoding.rows import HashSample, Outcome
 from pipcfr_cli.encoding.study import hash_clusters
+from pipcfr_cli.encoding.views import AUXILIARY
 from pipcfr_cli.tables import Batch
 from pipcfr_cli.tables.cells import is_missing, parse_numbers
 
@@ -55,7 +56,7 @@ class Moments:
 class Census:
     def __init__(self, roles: Roles, outcome_is_words: bool) -> None:
         self._roles, self._outcome_is_words = roles, outcome_is_words
-        self.outcome, self.weight, self.propensity_sum = Moments(), Moments(), Moments()
+        self.outcome, self.weight, self.propensity_sum, self.auxiliary = (Moments() for _ in range(4))
         self.propensities = {column: Moments() for column in roles.propensity_columns}
         self.cluster_hashes = np.empty(0, np.uint64)  # the smallest
         self._ids = HashSample(SAMPLED_IDS)  # it holds all the rows of each id in it
@@ -81,10 +82,13 @@ class Census:
                 self.propensities[propensity].add(np.nan_to_num(others[-1]))
             total += others[-1] if isinstance(propensity, str) else np.clip(propensity, -1, 2)
         self.propensity_sum.add(total[~np.isnan(total)])
+        if roles.question:
+            others.append(batch.number(AUXILIARY))
+            self.auxiliary.add(others[-1])
         if roles.cluster:
             others.append(hashes := hash_clusters(batch, roles.cluster))
             self.cluster_hashes = np.union1d(self.cluster_hashes, hashes)[:COUNTED_CLUSTERS]
-        elif roles.id:
+        elif roles.id and not roles.count:
             ids = batch.series(roles.id)
             ids = ids.filter(~is_missing(ids)) if ids.dtype == pl.String else ids.drop_nulls().drop_nans()
             self._ids.add(ids.hash().to_numpy())

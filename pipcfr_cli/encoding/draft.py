@@ -1,5 +1,6 @@
 """A first roles file for a table, with comments that help to finish it."""
 
+import json
 import math
 import re
 from dataclasses import dataclass
@@ -7,12 +8,15 @@ from dataclasses import dataclass
 import yaml
 
 from pipcfr_cli.core import InputError, listing, refuse
-from pipcfr_cli.core.roles import Roles
+from pipcfr_cli.core.roles import QUESTION_KEYS, Roles
 from pipcfr_cli.encoding.arms import Arms, evident_control
+from pipcfr_cli.encoding.doses import find_bands
 from pipcfr_cli.encoding.kinds import Kind, find_kinds, with_treatment
+from pipcfr_cli.encoding.views import viewed
 from pipcfr_cli.tables import Table
 
 ONLY_BEFORE = "X must hold only what was known before treatment: one later column there spoils the result in silence."
+ASKED = (*QUESTION_KEYS, "horizon", "count")
 TEMPLATE = """\
 # The roles of a table's columns, for pipcfr. After a change, run `pipcfr validate`.
 
@@ -28,13 +32,17 @@ S:{S}
 
 # The outcome.
 Y: {Y}
-
+{asked}
 # Optional:
 {id:<26} # copied to the predictions
 # categorical: [COLUMN]    # numbers that are labels, such as postcodes
 # propensity: 0.5          # the known chance of treatment: a number or a column
 # weight: COLUMN
 # cluster: COLUMN          # groups of rows that are not independent
+# count: COLUMN            # each row stands for this many
+# dose: true               # T is an amount
+# uptake: COLUMN           # T is an offer, and this says who took it
+# event: COLUMN            # Y is a time, and this is 0 where it was cut short; needs `horizon: TIME`
 {unassigned}"""
 
 
@@ -52,9 +60,10 @@ def draft_roles(table: Table, given: Roles) -> Draft:
     """Only the columns in `given` get a role. The others are listed as comments."""
     roles, problems = given.resolve(table.header)
     refuse(problems)
-    counted = _arms(table, roles)
-    arms, assigned = list(counted.sizes), set(roles.columns)
-    control = counted.in_order()[0] if roles.control else evident_control(arms)
+    bands = find_bands(table, roles) if roles.dose else None
+    counted = _arms(viewed(table, roles, bands), roles)
+    arms, assigned = bands.labels if bands else list(counted.sizes), set(roles.columns)
+    control = arms[0] if bands else counted.in_order()[0] if roles.control else evident_control(arms)
     unassigned = [name for name in dict.fromkeys(table.header.names) if name and name not in assigned]
     readable = [name for name in unassigned if table.header.names.count(name) == 1]
     kinds = find_kinds(table, [*roles.X, *roles.S, *readable], roles.T)
@@ -70,6 +79,11 @@ def draft_roles(table: Table, given: Roles) -> Draft:
         S=items(given.S),
         T=_quoted(roles.T),
         Y=_quoted(roles.Y),
+        asked="".join(
+            f"{key}: {_quoted(value) if isinstance(value, str) else json.dumps(value)}\n"
+            for key in ASKED
+            if (value := getattr(roles, key))
+        ),
         id=f"id: {_quoted(roles.id)} " if roles.id else "# id: COLUMN",
         arms=listing(arms, len(arms)),
         control=f"control: {_quoted(control)}" if control else "# control: LABEL  # needed: name one of the arms",

@@ -21,7 +21,11 @@ BLOCK_CELLS = 1 << 17  # numbers are worked on in blocks that stay in the proces
 
 
 def with_treatment(batch: Batch, treatment: str) -> Batch:
-    return batch[batch.labels(treatment).lookup(bool).astype(bool)]
+    return batch[has_treatment(batch, treatment)]
+
+
+def has_treatment(batch: Batch, treatment: str) -> np.ndarray:
+    return batch.labels(treatment).lookup(bool).astype(bool)
 
 
 def find_kinds(table: Table, columns: Sequence[str], treatment: str | None) -> dict[str, Kind]:

@@ -63,6 +63,7 @@ class RowsOf(Generic[Array]):
     position: Array  # the row's number in the table, counting rows without a treatment too
     subgroups: Array  # [rows, k] the codes of `evaluate --by`
     groups: Array  # [rows, groupings] hashes; where a cluster is named, the first is of that
+    auxiliary: Array  # [rows, k] what the question needs beside Y: the dose, the uptake or the event
     fold: Array  # the store deals these, and never splits a cluster
 
     def __len__(self) -> int:

@@ -1,7 +1,7 @@
 """A surveyed table, and the pass that encodes its rows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -9,9 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pipcfr_cli.core import Progress, silent
 from pipcfr_cli.core.roles import Roles
 from pipcfr_cli.encoding.arms import Propensities, read_propensities
+from pipcfr_cli.encoding.doses import Bands
 from pipcfr_cli.encoding.encoder import Encoder
 from pipcfr_cli.encoding.levels import Grouping, group_hashes
 from pipcfr_cli.encoding.rows import CLUSTERS, Encoded, Outcome
+from pipcfr_cli.encoding.views import AUXILIARY, viewed
 from pipcfr_cli.tables import Batch, Table, in_threads, label_key
 
 
@@ -26,6 +28,7 @@ class Outline(BaseModel):
     arms: list[str] = Field(min_length=2)  # the control first
     arm_rows: list[int]
     arm_missing: list[int]  # rows with no outcome
+    bands: Bands | None = None  # if T is a dose
 
     @model_validator(mode="after")
     def _count_every_arm(self) -> Self:
@@ -38,8 +41,20 @@ class Outline(BaseModel):
         return sum(self.arm_rows)
 
     @property
+    def amounts(self) -> list[float]:
+        """Of each arm: its dose less the control's, or 1 for any treatment."""
+        if self.bands:
+            return self.bands.amounts(np.array(self.bands.doses)).tolist()
+        return [0.0] + [1.0] * (len(self.arms) - 1)
+
+    @property
     def shares(self) -> np.ndarray:
         return np.array(self.arm_rows) / self.rows
+
+
+class HistoryOutline(NamedTuple):
+    rows: int
+    is_experiment: bool
 
 
 class Study(Outline):
@@ -55,6 +70,7 @@ class Study(Outline):
     content: str  # a hash of X, T and Y that is the same in any order of rows
     fingerprint: str  # a hash of everything that training reads
     warnings: list[str]
+    history: HistoryOutline | None = None
 
     @property
     def table_rows(self) -> int:
@@ -79,7 +95,7 @@ def encode_rows(
     """
     share = range(study.table_rows * rank // size, study.table_rows * (rank + 1) // size)
     columns = [*study.roles.model_copy(update={"id": None}).columns, *extra_columns]
-    batches = table.batches(columns, study.x.width + study.s.width, rows=share)
+    batches = viewed(table, study.roles, study.bands).batches(columns, study.x.width + study.s.width, rows=share)
     for batch, encoded in in_threads(lambda batch: encode_batch(batch, study), batches):
         if extra:
             encoded.subgroups = np.asarray(extra(batch), np.float64)
@@ -111,6 +127,7 @@ def encode_batch(batch: Batch, study: Study) -> tuple[Batch, Encoded]:
         position=batch.positions,
         subgroups=np.empty((len(batch), 0)),
         groups=group_hashes(batch, study.groupings),
+        auxiliary=batch.numbers([AUXILIARY] * bool(roles.question)).T.astype(np.float32),
         fold=np.zeros_like(arm),
     )
 

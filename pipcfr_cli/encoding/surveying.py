@@ -11,18 +11,24 @@ from pipcfr_cli.core.roles import Roles
 from pipcfr_cli.encoding.arms import Arms, Propensities, known_propensities
 from pipcfr_cli.encoding.census import Census
 from pipcfr_cli.encoding.columns import checksum
+from pipcfr_cli.encoding.doses import Bands, find_bands
 from pipcfr_cli.encoding.encoder import Encoder
+from pipcfr_cli.encoding.follow_up import FollowUp
+from pipcfr_cli.encoding.hints import hints
+from pipcfr_cli.encoding.history import History, check_columns, survey_history
 from pipcfr_cli.encoding.kinds import Kind, find_kinds, with_treatment
 from pipcfr_cli.encoding.levels import Grouping
 from pipcfr_cli.encoding.profile import Measures, Profile, bits
-from pipcfr_cli.encoding.rows import scramble
+from pipcfr_cli.encoding.rows import Outcome, scramble
 from pipcfr_cli.encoding.study import Outline, Study
+from pipcfr_cli.encoding.views import viewed
 from pipcfr_cli.tables import Batch, Table, in_threads, label_key
 
 MIN_ROWS = 20  # with an outcome
 FEW_ROWS, FEW_CLUSTERS = 200, 30  # fewer get a warning
 MAX_WIDTH = 20_000  # encoded columns
 SHARE_SLACK, SHARE_ERRORS = 0.01, 5  # an arm's share may miss its propensity by this, plus so many standard errors
+NO_OUTCOMES = "If the outcomes have not arrived yet, give earlier rows that have S and Y with --history."
 
 
 @dataclass
@@ -36,6 +42,7 @@ class Findings:
     outcome_mean: float | None = None
     kinds: dict[str, Kind] = field(default_factory=dict)
     empty_cells: dict[str, int] = field(default_factory=dict)
+    history: History | None = None
 
     @property
     def rows(self) -> int:
@@ -64,42 +71,85 @@ class Findings:
 
 
 def survey(table: Table, roles: Roles, progress: Progress = silent) -> Study:
-    """The study, or an error that lists every problem. Problems with names are reported before any row is read."""
-    refuse(roles.resolve(table.header)[1])
-    return examine(table, roles, progress).accepted()
+    return checked(table, roles, None, progress).accepted()
 
 
-def examine(table: Table, roles: Roles, progress: Progress = silent) -> Findings:
-    """Like `survey`, but it reads whatever columns it can find, and returns the problems."""
-    roles, problems = roles.resolve(table.header)
-    roles = roles.limited_to(table.header)
-    if roles.T not in table.header or roles.Y not in table.header:
+def checked(table: Table, roles: Roles, history: Table | None, progress: Progress) -> Findings:
+    """Like `examine`, but problems with names are reported before any row is read."""
+    refuse(_resolved(table, roles, history)[2])
+    return examine(table, roles, progress, history)
+
+
+def examine(table: Table, roles: Roles, progress: Progress = silent, history: Table | None = None) -> Findings:
+    """It reads whatever columns it can find, and returns the problems."""
+    table, roles, problems = _resolved(table, roles, history)
+    if (
+        any(name not in table.header for name in (roles.T, roles.Y, roles.uptake, roles.event) if name)
+        or roles.clashes()
+    ):
         return Findings(problems)
     try:
-        return _findings(table, roles, problems, None, progress)
+        if history:
+            check_columns(history, roles)
+        findings = _findings(table, roles, problems, None, progress, awaiting=history is not None)
+        if history and findings.study:
+            findings.study, findings.history = survey_history(history, findings.study, progress)
+        (findings.study.warnings if findings.study else findings.problems).extend(
+            hints(roles, table.header, findings.rows)
+        )
+        return findings
     except InputError as error:
         return Findings(list(dict.fromkeys([*problems, str(error)])))
 
 
+def _resolved(table: Table, roles: Roles, history: Table | None) -> tuple[Table, Roles, list[str]]:
+    """Beside a history, a table need not have Y."""
+    lacks_outcome = roles.Y not in table.header
+    table = table.with_constant(roles.Y, "") if lacks_outcome and history else table
+    roles, problems = roles.resolve(table.header)
+    return (
+        table,
+        roles.limited_to(table.header),
+        problems + [NO_OUTCOMES] * (lacks_outcome and not history and bool(roles.S)),
+    )
+
+
 def resurvey(table: Table, trained: Outline, progress: Progress = silent) -> Study:
     """A new table, to be encoded with a saved model's X encoder, arms and unit of Y."""
-    table.header.require([*trained.x.sources, trained.roles.T, trained.roles.Y])
-    return _findings(table, trained.roles.limited_to(table.header), [], trained, progress).accepted()
+    roles = trained.roles
+    table.header.require([*trained.x.sources, *filter(None, [roles.T, roles.Y, roles.uptake, roles.event])])
+    return _findings(table, roles.limited_to(table.header), [], trained, progress).accepted()
 
 
-def _findings(table: Table, roles: Roles, problems: list[str], trained: Outline | None, progress: Progress) -> Findings:
+def _findings(
+    table: Table, roles: Roles, problems: list[str], trained: Outline | None, progress: Progress, awaiting: bool = False
+) -> Findings:
     """Rows that share an id are a cluster, or a model would be judged on people whom it has already seen."""
-    first = _Survey(table, roles, problems, trained)
+    bands = trained.bands if trained else find_bands(viewed(table, roles, None), roles) if roles.dose else None
+    table = viewed(table, roles, bands)
+    first = _Survey(table, roles, problems, trained, bands, awaiting)
     findings = first.run(progress)
     if findings.study and first.census.ids_repeat:
-        findings = _Survey(table, roles.model_copy(update={"cluster": roles.id}), [], trained).run(progress)
+        findings = _Survey(table, roles.model_copy(update={"cluster": roles.id}), [], trained, bands, awaiting).run(
+            progress
+        )
         remark = f"The id {roles.id!r} repeats, so the rows of each id are taken as a cluster."
         (findings.study.warnings if findings.study else findings.problems).insert(0, remark)
     return findings
 
 
 class _Survey:
-    def __init__(self, table: Table, roles: Roles, problems: list[str], trained: Outline | None = None) -> None:
+    def __init__(
+        self,
+        table: Table,
+        roles: Roles,
+        problems: list[str],
+        trained: Outline | None,
+        bands: Bands | None,
+        awaiting: bool,
+    ) -> None:
+        """With `awaiting`, the table may have few outcomes or none."""
+        self.bands, self.awaiting, self.follow_up = bands, awaiting, FollowUp(roles)
         self.table, self.roles, self.problems, self.trained = table, roles, problems, trained
         kinds: dict[str, Kind] = dict.fromkeys(roles.categorical, "label")
         kinds |= {column.name: column.kind for column in trained.x.columns} if trained else {}
@@ -132,7 +182,8 @@ class _Survey:
 
     def _add(self, batch: Batch, x: Measures, s: Measures) -> None:
         y, weight, others = self.census.add(batch)
-        self.arms.add(batch, ~np.isnan(y), weight != 0)
+        self.arms.add(batch, ~np.isnan(y), (~np.isnan(y) | self.awaiting) & (weight != 0))
+        self.follow_up.add(batch, y)
         self.x.add(x)
         self.s.add(s)
         self.bad_cells = (batch.problems or {}) | self.bad_cells
@@ -149,24 +200,34 @@ class _Survey:
         if roles.Y in self.bad_cells:
             return [] if len(self.arms.sizes) > 1 else self.arms.problems()
         problems = self.arms.problems()
-        if self.rows and census.outcome.count < MIN_ROWS:
-            count = f"{census.outcome.count} have a treatment and an outcome"
+        if self.rows > 0 and (usable := self.rows if self.awaiting else census.outcome.count) < MIN_ROWS:
+            count = f"{usable} have a treatment" + " and an outcome" * (not self.awaiting)
             problems = problems if len(self.arms.sizes) < 2 else []
             problems.append(f"{name} has too few rows to learn from: {count}, and at least {MIN_ROWS} are needed.")
-        elif self.rows and not census.outcome.varies:
+            problems += [NO_OUTCOMES] * (self.rows >= MIN_ROWS and not self.trained)
+        elif self.rows and not self.awaiting and not census.outcome.varies:
             problems.append(f"{name}: the outcome {roles.Y!r} is the same in every row. Name a Y that varies.")
         if self.rows and roles.cluster and len(census.cluster_hashes) < FOLDS:
             problems.append(
                 f"{name}: {roles.cluster!r} has {len(census.cluster_hashes)} clusters, and {FOLDS} are needed. "
                 "Name a column with more, or move this one to X."
             )
-        return problems
+        if roles.uptake and len(self.arms.sizes) > 2:
+            problems.append(
+                f"`uptake` is for one offer and a control, and {roles.T!r} has more arms. Keep the rows of two."
+            )
+        if self.rows and (key := roles.question) in ("uptake", "event") and not census.auxiliary.most:
+            problems.append(
+                f"{name}: {getattr(roles, key)!r} is never 1{' within the horizon' * (key == 'event')}. Check `{key}`."
+            )
+        return problems + self.follow_up.problems()
 
     def _study(self) -> Study | None:
         if len(self.arms.sizes) < 2:
             return None
         roles, census, trained = self.roles, self.census, self.trained
-        arms = self.arms.same_as(trained.arms) if trained else self.arms.in_order()
+        named = trained.arms if trained else self.bands and self.bands.labels
+        arms = self.arms.same_as(named) if named else self.arms.in_order()
         propensities = known_propensities(
             roles, trained.arms if trained else arms, (census.propensity_sum.least, census.propensity_sum.most)
         )
@@ -197,7 +258,8 @@ class _Survey:
             roles=roles,
             x=x,
             s=s,
-            outcome=trained.outcome if trained else census.outcome.outcome(),
+            outcome=self._outcome(),
+            bands=self.bands,
             arms=arms,
             arm_rows=list(arm_rows),
             arm_missing=list(arm_missing),
@@ -208,9 +270,24 @@ class _Survey:
             cluster_hashes=census.cluster_hashes.tobytes(),
             groupings=groupings,
             content=_digest(self.content % 2**64),
-            fingerprint=_digest((self.everything % 2**64, arms, propensities, self.x.kinds, self.s.kinds)),
+            fingerprint=_digest(
+                (
+                    self.everything % 2**64,
+                    arms,
+                    propensities,
+                    self.x.kinds,
+                    self.s.kinds,
+                    *filter(None, [roles.question, roles.horizon, self.bands]),
+                )
+            ),
             warnings=warnings,
         )
+
+    def _outcome(self) -> Outcome:
+        if self.trained or self.awaiting:  # a history will give the unit
+            return self.trained.outcome if self.trained else Outcome(kind="continuous", mean=0, scale=1)
+        outcome, horizon = self.census.outcome.outcome(), self.roles.horizon
+        return outcome.model_copy(update={"kind": "continuous", "low": 0.0, "high": horizon}) if horizon else outcome
 
     def _groupings(self) -> list[Grouping]:
         cluster = [Grouping(self.roles.cluster, "label")] if self.roles.cluster else []
@@ -218,7 +295,7 @@ class _Survey:
 
     def _warnings(self) -> list[str]:
         warnings, census = self.table.notes, self.census
-        if census.outcome.count < FEW_ROWS:
+        if census.outcome.count < FEW_ROWS and not self.awaiting:
             warnings.append(
                 f"Only {census.outcome.count} rows have an outcome: trust little beyond the average effect."
             )
@@ -226,7 +303,7 @@ class _Survey:
             warnings.append(f"With only {len(census.cluster_hashes)} clusters, intervals are rough.")
         if self.trained:
             roles = self.trained.roles
-            named = filter(None, [roles.weight, roles.cluster, *roles.propensity_columns])
+            named = filter(None, [roles.weight, roles.cluster, roles.count, *roles.propensity_columns])
             if absent := [name for name in named if name not in self.table.header]:
                 warnings.append(f"The table lacks {listing(absent)}, which training used, so it is judged without.")
             warnings += [

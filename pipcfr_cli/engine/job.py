@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
+import torch
+from torch import Tensor
+
 from pipcfr_cli.core.progress import Progress, silent
 from pipcfr_cli.core.settings import Settings
 from pipcfr_cli.encoding.rows import Outcome
@@ -17,6 +20,14 @@ class Job:
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     progress: Progress = silent
     scope: str = ""  # goes before the key of each of its stages in the checkpoint
+    history: Store | None = None  # earlier rows that have outcomes
+    loadings: Tensor | None = None  # [arms - 1] how the treatments' effects go together, if not all alike
+
+    @property
+    def shared_loadings(self) -> Tensor:
+        """Of each treatment on the effect that they share; their mean square is 1."""
+        alike = torch.ones(self.store.shape.arms - 1, device=self.store.team.device)
+        return alike if self.loadings is None else self.loadings
 
     def within(self, scope: str) -> "Job":
         return replace(self, scope=f"{self.scope}{scope}/")

@@ -14,6 +14,7 @@ from pipcfr_cli.model.program import Program
 class Prediction:
     outcomes: Tensor  # [rows, arms], the control first; not yet held to Y's range
     errors: Tensor | None = None  # [rows, arms - 1], the standard error of each effect, if the method has one
+    uptake: Tensor | None = None  # [rows, 1] how much an offer raises uptake, where that is the question
 
     @property
     def effects(self) -> Tensor:

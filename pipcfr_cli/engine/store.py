@@ -123,7 +123,7 @@ class Store:
                     with other._path(index, name).open("ab") as file:
                         file.write(field.numpy().reshape(-1).data)
         other.missing_outcomes = any(self.team.gather(missing))
-        other.shape = replace(self.shape, s=other._layout["s"].shape[1])
+        other.shape = replace(self.shape, **{name: other._layout[name].shape[1] for name in "xs"})
         return other
 
     def as_rows(self, batch: Encoded) -> Rows:

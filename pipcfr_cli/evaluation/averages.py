@@ -6,6 +6,7 @@ import numpy as np
 
 from pipcfr_cli.evaluation.balance import inverse_propensities, poorly_compared
 from pipcfr_cli.evaluation.scored import Scored
+from pipcfr_cli.stats.overlap import poor_overlap
 from pipcfr_cli.stats.results import Group, Interval, Level
 from pipcfr_cli.stats.tally import Allowance, Gather, Tally
 
@@ -56,7 +57,7 @@ class Average:
     def __init__(self, arm: int, shares: np.ndarray, subgroups: Sequence[str]) -> None:
         """`shares` are each arm's share of rows. Each column of a row's `subgroups` is an index into `subgroups`."""
         self.arm, self._shares, self._labels = arm, shares, subgroups
-        self._by_overlap, self._by_subgroup = Tally(2), Tally(len(subgroups))
+        self._own, self._by_overlap, self._by_subgroup = Tally(), Tally(2), Tally(len(subgroups))
 
     def add(self, rows: Scored) -> None:
         weight, score = rows.weight, rows.weight * rows.score(self.arm)
@@ -66,18 +67,28 @@ class Average:
         self._by_overlap.add(
             rows.cluster, poor, weight=weight, score=score, control=weight * rows.robust[:, 0], noise=noise
         )
+        own, propensity = rows.arm == self.arm, rows.propensity[:, self.arm]
+        among_own = propensity * score + weight * (own - propensity) * rows.expected[:, self.arm - 1]
+        lacking = weight * own * poor_overlap(rows.propensity, self._shares)[:, 0]
+        self._own.add(rows.cluster, weight=weight, score=among_own, own=weight * own, lacking=lacking)
         for subgroup in rows.subgroups.T if self._labels else ():
             effect = weight * np.nan_to_num(rows.effects[:, self.arm - 1])
             sums = rows.group_sums(self.arm) | {"predicted": weight * rows.predicted, "effect": effect}
             self._by_subgroup.add(rows.cluster, subgroup.astype(int), **sums)
 
     def pool(self, gather: Gather) -> None:
-        self._by_overlap.pool(gather)
-        self._by_subgroup.pool(gather)
+        for tally in (self._own, self._by_overlap, self._by_subgroup):
+            tally.pool(gather)
 
     def effect(self, added: float) -> Interval | None:
         """`added` is a variance that the scores do not show."""
         return self._by_overlap.mean("score", allowance=Allowance(added, self._borrowed()))
+
+    def effect_among_own(self, added: float, spread: float) -> Interval | None:
+        """Hahn's (1998) score. `spread` is how far the effect may differ among those with no like controls."""
+        lacking = self._own.total("lacking") / (self._own.total("own") or 1)
+        allowance = Allowance(added + (lacking * spread) ** 2)
+        return self._own.jackknife(lambda mean: mean["score"] / mean["own"], allowance=allowance)
 
     def _borrowed(self) -> float:
         return self._by_overlap.total("noise") / self._by_overlap.total("weight") ** 2

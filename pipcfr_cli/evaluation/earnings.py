@@ -13,16 +13,16 @@ from pipcfr_cli.stats.tally import Gather, Means, Tally
 class Earnings:
     def __init__(self, policy: Policy, arms: Sequence[str], sample: Scored) -> None:
         """A budget's cutoff comes from the sample, which is all of a small table."""
-        self._recommender, self._tally = Recommender(policy, arms, lambda: [sample.effects]), Tally()
+        self._recommender, self._tally = Recommender(policy, arms, lambda: [sample.predicted_payoffs]), Tally()
         self._treatments = arms[1:]
 
     def add(self, rows: Scored) -> None:
-        recommender, weight = self._recommender, rows.weight[:, None]
-        probabilities = recommender.probabilities(rows.effects)
-        gains = weight * recommender.policy.gains(rows.scores, recommender.arms)
+        recommender, weight = self._recommender, rows.policy_weight[:, None]
+        probabilities = recommender.probabilities(rows.predicted_payoffs)
+        gains = weight * recommender.policy.gains(rows.payoffs, recommender.arms)
         self._tally.add(
             rows.cluster,
-            weight=rows.weight,
+            weight=rows.policy_weight,
             earned=(probabilities * gains).sum(1),
             **{f"share_{arm}": share for arm, share in enumerate((weight * probabilities).T)},
             **{f"gain_{arm}": gain for arm, gain in enumerate(gains.T)},

@@ -40,10 +40,10 @@ def judge(
 
     `best` are a method's own estimates of the average effects, standardised. They get the scores' intervals.
     """
-    store, nuisance, study = question.job.store, question.nuisance, question.study
+    store, study = question.job.store, question.study
     scorer = Scorer(question, predict, cross_fitted)
-    width = 1 + store.shape.x + store.shape.s * nuisance.needs_s
-    drawn = store.sample(min(SAMPLE_ROWS, SAMPLE_CELLS // width), nuisance.needs_s)
+    width = 1 + store.shape.x + store.shape.s * question.needs_s
+    drawn = store.sample(min(SAMPLE_ROWS, SAMPLE_CELLS // width), question.needs_s)
     sample = Sample(as_array(drawn.x), scorer(drawn), study)
     ranked, treatments = sample.rows[sample.rows.predicted], range(1, len(study.arms))
 
@@ -53,8 +53,10 @@ def judge(
     earnings = [Earnings(policy, study.arms, ranked)] if policy else []
     _sum_rows(store, scorer, [*means, *averages], [*variations, *earnings])
 
-    gaps, scale = nuisance.gaps, study.outcome.scale
-    added, extrapolated = (as_array(part.double()) for part in ((gaps.allowance * scale) ** 2, gaps.extrapolated))
+    gaps, scale = question.nuisance.gaps, study.outcome.scale
+    variances = (gaps.allowance**2, (gaps.no_outcome * gaps.spread) ** 2 + gaps.model_bias**2)
+    added, among_own = (as_array((part + question.allowance).double()) * scale**2 for part in variances)
+    extrapolated, best = as_array(gaps.extrapolated.double()), best and question.averages(best)
     levels = [mean.level(variance) for mean, variance in zip(means, [added.min(), *added], strict=True)]
     arms = []
     for place, (average, variation, level) in enumerate(zip(averages, variations, levels[1:], strict=True)):
@@ -62,6 +64,8 @@ def judge(
         move = best[place] * scale - ate.estimate if ate and best else 0.0
         level.mean = level.mean.moved(move) if level.mean and ate else None
         arms.append(_arm(average, variation, sample, ate and ate.moved(move), added[place], extrapolated[place]))
+        att = average.effect_among_own(among_own[place], float(gaps.spread[place]) * scale) if ate else None
+        arms[-1].att = att and att.moved(move)
     if not any(arm.ate for arm in arms):
         levels[0].mean = None
     result = Evaluation(
@@ -79,8 +83,11 @@ def judge(
     if matched:
         record_matched(list(result.arms.values()), scorer, matched)
 
-    result.warnings += _concerns(result, study, sample, means, gaps)
     question.record(result)
+    for arm in result.arms.values():
+        varies, has_effect = arm.autoc and arm.autoc.low > 0, arm.ate and arm.ate.excludes_zero
+        arm.verdict = "varies" if varies else "average-only" if has_effect else "undetected"
+    result.warnings += _concerns(result, study, sample, means, gaps)
     return result
 
 
@@ -104,7 +111,7 @@ def _concerns(result: Evaluation, study: Study, sample: Sample, means: list[Mean
 def _sum_rows(
     store: Store, scorer: Scorer, of_all: list[Mean | Average], of_predicted: list[Variation | Earnings]
 ) -> None:
-    for chunk in store.chunks(with_s=scorer.question.nuisance.needs_s):
+    for chunk in store.chunks(with_s=scorer.question.needs_s):
         rows = scorer(chunk)
         predicted = rows[rows.predicted]
         for sums in of_all:
@@ -137,6 +144,4 @@ def _arm(
     )
     if ate:
         variation.record(arm)
-    varies, has_effect = arm.autoc and arm.autoc.low > 0, ate and ate.excludes_zero
-    arm.verdict = "varies" if varies else "average-only" if has_effect else "undetected"
     return arm

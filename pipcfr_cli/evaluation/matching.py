@@ -38,7 +38,7 @@ def matched_sums(scorer: Scorer, kind: Matching) -> np.ndarray:
     """[arms - 1, FOLDS, 4] sums of the weight, the error against matched effects, its square, and the squared noise."""
     store = scorer.question.job.store
     sums = np.zeros((store.shape.arms - 1, FOLDS, 4))
-    for pool in store.chunks(POOL_ROWS, MOST_ROWS, scorer.question.nuisance.needs_s):
+    for pool in store.chunks(POOL_ROWS, MOST_ROWS, scorer.question.needs_s):
         rows = scorer(pool)
         for place, by_fold in enumerate(sums):
             own, treated, control = as_array(match(pool, torch.from_numpy(rows.propensity), place + 1, kind))

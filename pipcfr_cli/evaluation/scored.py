@@ -24,6 +24,10 @@ class Scored(Encoded):
     residual: np.ndarray  # Y less what X and T predict of it
     robust: np.ndarray  # [rows, arms], the score of each arm's mean outcome
     effects: np.ndarray  # [rows, arms - 1], the model's; NaN where no member left the row out
+    expected: np.ndarray  # [rows, arms - 1], the effects by the nuisance models
+    policy_weight: np.ndarray
+    payoffs: np.ndarray  # [rows, arms - 1], the scores of what assigning each arm does to Y
+    predicted_payoffs: np.ndarray  # the model's effects, times any uptake
 
     @property
     def predicted(self) -> np.ndarray:
@@ -64,12 +68,18 @@ class Scorer:
 
     def _score(self, rows: Rows) -> Scored:
         scores, unit = self.question.scores(rows), self.question.study.outcome
-        outcomes = unit.predicted(as_array(self.predict(rows).outcomes))
+        prediction, (weight, payoffs) = self.predict(rows), self.question.payoffs(rows, scores)
+        outcomes = unit.predicted(as_array(prediction.outcomes))
+        effects = outcomes[:, 1:] - outcomes[:, :1]
         scored = Scored(
             **vars(replace(rows, x=rows.x[:, :0], s=rows.s[:, :0], propensity=scores.propensity).apply(as_array)),
             residual=unit.scale * as_array(rows.y.double() - pick(scores.outcomes.T, rows.arm)),
             robust=unit.restored(as_array(scores.robust)),
-            effects=outcomes[:, 1:] - outcomes[:, :1],
+            effects=effects,
+            expected=unit.scale * as_array(scores.outcomes[:, 1:] - scores.outcomes[:, :1]),
+            policy_weight=as_array(weight.double()),
+            payoffs=unit.scale * as_array(payoffs.double()),
+            predicted_payoffs=effects if prediction.uptake is None else effects * as_array(prediction.uptake),
         )
         y, fold = unit.restored(scored.y), scored.fold * self.cross_fitted
         return replace(scored, y=y, fold=fold, weight=scored.weight.astype(float))

@@ -15,8 +15,15 @@ HEADLINES = {
 }
 
 
-def headline(arm: Arm) -> str:
-    return "This table cannot show the effect" if arm.verdict and arm.ate is None else HEADLINES[arm.verdict]
+def headline(result: Evaluation, arm: Arm) -> str:
+    if arm.verdict and arm.ate is None:
+        return "This table cannot show the effect"
+    assumed = result.surrogacy and not result.surrogacy.checked
+    return HEADLINES[arm.verdict] + ", if all of the effect passes through S" * bool(assumed)
+
+
+def outcome_name(result: Evaluation) -> str:
+    return f"event-free {result.outcome} within {result.horizon:,g}" if result.horizon else result.outcome
 
 
 def number(value: float | None, beside: Interval | None = None) -> str:
@@ -72,7 +79,8 @@ def comparison(result: Evaluation, label: str) -> str:
 def about_rows(result: Evaluation) -> str:
     text = count(result.rows, "row")
     if result.rows_without_outcome:
-        text += f", of which {result.rows_without_outcome:,} with no outcome (the estimates are corrected for them)"
+        how = "the history stands in for them" if result.history else "the estimates are corrected for them"
+        text += f", of which {result.rows_without_outcome:,} with no outcome ({how})"
     if result.rows_without_treatment:
         text += f". Left out: {count(result.rows_without_treatment, 'row')} with no treatment"
     if result.within:
@@ -83,7 +91,7 @@ def about_rows(result: Evaluation) -> str:
 def levels_table(result: Evaluation) -> list[list[str]]:
     """A header, then a line for each arm."""
     lines = [(label, level.rows, level.raw_mean, level.mean) for label, level in result.levels.items()]
-    return _table(["arm", "rows", f"mean {result.outcome}", "if given to all"], lines)
+    return _table(["arm", "rows", f"mean {outcome_name(result)}", "if given to all"], lines)
 
 
 def groups_table(title: str, groups: list[Group]) -> list[list[str]]:
@@ -107,8 +115,11 @@ def about_arm(result: Evaluation, arm: Arm) -> list[str]:
             "The verdict and the figures rest on extrapolation."
         )
     if arm.ate:
+        taking = " of taking it up" * bool(result.uptake)
         lift = f", a lift of {percent(arm.lift.estimate)} ({percent_bounds(arm.lift)})" if arm.lift else ""
-        sentences.append(f"The average effect on {result.outcome} is {span(arm.ate)}{lift}.")
+        sentences.append(f"The average effect{taking} on {outcome_name(result)} is {span(arm.ate)}{lift}.")
+    if arm.ate and arm.att and (arm.att.estimate - arm.ate.estimate) ** 2 > arm.ate.variance:
+        sentences.append(f"Among the rows that got it, the effect is {span(arm.att)}.")
     if arm.autoc and arm.error_saved and arm.calibration:
         sentences += _about_variation(arm, arm.error_saved, arm.calibration)
     if arm.ate and arm.ate.excludes_zero and arm.sensitivity is not None:

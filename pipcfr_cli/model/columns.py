@@ -6,22 +6,25 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.encoding import Outline
 
 POOR_OVERLAP = "poor overlap"
 
 
 class PredictionColumns:
-    """With two arms the names are plain; with more, each ends in its arm's label."""
+    """With two arms the names are plain; with more, or with doses, each ends in its arm's label."""
 
-    def __init__(self, arms: Sequence[str]) -> None:
-        endings = [f"_{arm}" for arm in arms[1:]] if len(arms) > 2 else [""]
+    def __init__(self, study: Outline) -> None:
+        arms, by_name = study.arms, len(study.arms) > 2 or study.roles.dose
+        endings = [f"_{arm}" for arm in arms[1:]] if by_name else [""]
         self.effects = [f"ite{ending}" for ending in endings]
         self.lows = [f"ite_low{ending}" for ending in endings]
         self.highs = [f"ite_high{ending}" for ending in endings]
         self.outcomes = ["y0", *(f"y{ending or 1}" for ending in endings)]
         by_arm = zip(self.effects, self.lows, self.highs, self.outcomes[1:], strict=True)
         numbers = ["y0", *(name for names in by_arm for name in names)]
-        self.numbers = numbers if len(arms) > 2 else [*self.effects, *self.lows, *self.highs, *self.outcomes]
+        self.numbers = numbers if by_name else [*self.effects, *self.lows, *self.highs, *self.outcomes]
+        self.numbers += ["uptake"] * bool(study.roles.uptake)
 
     def check(self, carried: Sequence[str]) -> None:
         """Refuse to write two columns under one name."""

@@ -16,6 +16,7 @@ from pipcfr_cli.core.tensorfile import Contents, Format
 from pipcfr_cli.encoding import Outline
 from pipcfr_cli.model.footprint import Footprint
 from pipcfr_cli.model.program import Program, Step
+from pipcfr_cli.stats.curves import DoseCurve
 from pipcfr_cli.stats.results import Evaluation
 
 FORMAT = Format("model", version=2, remedy="Check the path, or make the model again with `pipcfr train`.")
@@ -32,6 +33,7 @@ class Card(BaseModel):
     settings: Settings
     study: Outline
     summary: Evaluation
+    curve: DoseCurve | None = None
     footprint: Footprint | None = None
     content: str | None = None  # a hash of the training table, which format 1 had in place of a footprint
     showing_missing: list[str] | None = None  # the columns of S that showed who lacked an outcome, if that is known
@@ -101,7 +103,7 @@ def _migrated(contents: Contents) -> Model:
 
 def _checked(model: Model) -> Model:
     program, arms = model.program, len(model.card.study.arms)
-    sizes = {"outcomes": arms, "propensities": arms, "errors": arms - 1}
+    sizes = {"outcomes": arms, "propensities": arms, "errors": arms - 1, "uptake": 1}
     for name in {"outcomes", "propensities", *program.outputs}:
         if program.size(name) != sizes.get(name):
             raise ValueError(f"the output {name!r} does not match the arms")

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
 
 from pipcfr_cli.core.errors import InputError
 from pipcfr_cli.core.names import fold
+from pipcfr_cli.encoding import Outline
 
 DIGIT_BITS = 16
 
@@ -40,6 +41,11 @@ class Policy:
                 "Give --cost ARM=C once for each of them, or one --cost C for all."
             )
         return np.array([float(by_arm[fold(arm)]) for arm in treatments])
+
+    def per_arm(self, study: Outline) -> "Policy":
+        """With a cost for each arm. One cost for a dose is for each unit above the control's."""
+        units = 1 if isinstance(self.cost, Mapping) else np.array(study.amounts[1:])
+        return replace(self, cost=dict(zip(study.arms[1:], self.costs(study.arms) * units, strict=True)))
 
     def gains(self, effects: np.ndarray, arms: Sequence[str]) -> np.ndarray:
         """What each arm earns over the control, net of cost. Both are [rows, arms - 1]; effects in Y's unit."""

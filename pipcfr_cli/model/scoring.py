@@ -22,7 +22,7 @@ class Predictor:
 
     def __init__(self, model: Model, device: Any = None) -> None:
         self.study, self.program, self.device = model.card.study, model.program, device
-        self.columns = PredictionColumns(self.study.arms)
+        self.columns = PredictionColumns(self.study)
         cautions = self.study.x.cautions
         both = ["; ".join(filter(None, (caution, POOR_OVERLAP))) for caution in cautions]
         self._reasons = pl.Series("caution", [None, *cautions[1:], *both], pl.String)
@@ -63,6 +63,8 @@ class Predictor:
         outcomes, (low, high) = unit.predicted(outputs["outcomes"]), unit.range
         effects = outcomes[1:] - outcomes[0]
         found = dict(zip(names.effects, effects, strict=True)) | dict(zip(names.outcomes, outcomes, strict=True))
+        if "uptake" in outputs:
+            found["uptake"] = outputs["uptake"][0].astype(np.float64).clip(-1, 1)
         if "errors" in outputs:
             margins = NORMAL_975 * unit.scale * outputs["errors"].astype(np.float64)
             found.update(zip(names.lows, np.maximum(effects - margins, low - high), strict=True))

@@ -52,6 +52,16 @@ class Tape:
         step = Step.model_validate({"op": op, "of": [value.number for value in values], "numbers": numbers})
         return self._write(step, shape_of(op, [value.shape for value in values], numbers))
 
+    def replay(self, program: Program) -> dict[str, "Traced"]:
+        """The outputs of a program, for further steps to build on."""
+        values: list[Any] = []
+        for number, step in enumerate(program.steps):
+            if step.op in ("input", "constant"):
+                values.append(program.constants.get(number, self.x))
+            else:
+                values.append(self.apply(step.op, *(values[each] for each in step.of), numbers=step.numbers))
+        return {name: values[number] for name, number in program.outputs.items()}
+
     def for_each_row(self, value: Any) -> "Traced":
         """A constant [..., 1] is repeated."""
         return value if isinstance(value, Traced) else self.x[:0].sum(0) + value

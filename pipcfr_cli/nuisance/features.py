@@ -86,15 +86,18 @@ class Features:
         """Later surfaces decide a feature's weight on rows that it has not seen."""
         stream = self.stream.plus(lambda chunk: learned_values(feature, chunk.held_out))
         arms, hints = self.job.store.shape.arms, list(self.hints)
+        # Where loadings tie the arms together, the strongest arm's effect may stand for that of all.
+        leading = None if (loadings := self.job.loadings) is None or arms == 2 else 1 + int(loadings.abs().argmax())
         for column in range(self.stream.width, stream.width):
             unlinked, arm = divmod(column - self.stream.width, arms)
+            slots = {0, arm} | ({arms} if arm == leading else set())
             for outside in (True, False) if isinstance(feature, FoldNetworks) else (not unlinked,):
-                hints += [Hint(column, slot, outside, Family(f"learned {slot}", 5), True) for slot in {0, arm}]
+                hints += [Hint(column, slot, outside, Family(f"learned {slot}", 5), True) for slot in slots]
         return replace(self, stream=stream, hints=tuple(hints), learned=(*self.learned, feature))
 
     def task(self, target: Target, needs_s: bool = False, logistic: bool = False, like_y: bool = True) -> Task:
         task = self.propensity.factors.task(replace(self.stream, with_s=needs_s), target)
-        task = replace(task, hints=self.hints, logistic=logistic)
+        task = replace(task, hints=self.hints, logistic=logistic, loadings=self.job.loadings)
         if self.job.outcome.kind == "binary":
             return replace(task, noise_power=TEMPERED)
         return replace(task, noise=self.noise if like_y and not logistic else None)

@@ -3,8 +3,12 @@
 from pipcfr_cli.encoding import Study
 from pipcfr_cli.engine import Job
 from pipcfr_cli.questions.base import Question
+from pipcfr_cli.questions.dose import Dose
+from pipcfr_cli.questions.event import Event
+from pipcfr_cli.questions.history import LongTerm
+from pipcfr_cli.questions.uptake import Uptake
 
-QUESTIONS: list[type[Question]] = [Question]
+QUESTIONS: list[type[Question]] = [LongTerm, Dose, Uptake, Event, Question]
 
 
 def ask(job: Job, study: Study) -> Question:

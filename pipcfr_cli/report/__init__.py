@@ -3,6 +3,7 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pipcfr_cli.evaluation import wording
+from pipcfr_cli.evaluation.assumptions import about_question
 from pipcfr_cli.report import charts
 from pipcfr_cli.stats.results import Evaluation
 
@@ -17,4 +18,6 @@ def render(result: Evaluation, title: str) -> str:
         lstrip_blocks=True,
     )
     with charts.style():
-        return environment.get_template("page.html").render(result=result, title=title, say=wording, charts=charts)
+        return environment.get_template("page.html").render(
+            result=result, title=title, say=wording, question=about_question(result), charts=charts
+        )

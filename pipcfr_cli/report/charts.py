@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain, cycle
 
 import matplotlib.style
 import numpy as np
@@ -12,9 +13,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pipcfr_cli.stats.results import Driver, Group, Histogram, Interval, PostTreatment
+from pipcfr_cli.stats.results import Driver, Evaluation, Group, Histogram, Interval, PostTreatment, Survival
 
 MODEL, OBSERVED, QUIET, INK = "#2563eb", "#0f766e", "#94a3b8", "#475569"
+ARMS = (MODEL, OBSERVED, "#b45309", "#9333ea", "#be123c")
 WIDTH, HEIGHT = 4.2, 2.4  # inches
 LABELLED = 0.31  # the left margin beside labels, as a share of the width
 LABEL_LENGTH = 16
@@ -63,10 +65,8 @@ def spread(effects: Histogram, average: Interval | None) -> Markup:
 
 
 def gain(curve: Sequence[Interval]) -> Markup:
-    axes, shares = _axes("share treated, highest predictions first"), np.linspace(0, 1, len(curve))
-    axes.fill_between(shares, [at.low for at in curve], [at.high for at in curve], color=OBSERVED, alpha=0.16, lw=0)
-    axes.plot(shares, [at.estimate for at in curve], color=OBSERVED, linewidth=2)
-    axes.axhline(0, color=QUIET, linewidth=1)
+    axes = _axes("share treated, highest predictions first")
+    _band(axes, np.linspace(0, 1, len(curve)).tolist(), curve)
     axes.xaxis.set_major_formatter(_percent)
     return _svg(axes)
 
@@ -109,6 +109,25 @@ def overlap(propensities: Sequence[Histogram]) -> Markup:
     return _svg(axes)
 
 
+def dose_curve(result: Evaluation) -> Markup:
+    effects = {float(label): arm.ate for label, arm in result.arms.items() if arm.ate}
+    effects[float(next(iter(result.levels)))] = Interval(estimate=0, low=0, high=0)
+    axes = _axes(_short(result.dose or ""))
+    _band(axes, sorted(effects), [effects[dose] for dose in sorted(effects)], marker="o")
+    return _svg(axes)
+
+
+def survival(curves: Survival, outcome: str) -> Markup:
+    axes, colours = _axes(_short(outcome)), chain([QUIET], cycle(ARMS))
+    lines = [
+        axes.step(curves.times, shares, where="post", color=next(colours), lw=2)[0] for shares in curves.shares.values()
+    ]
+    # A legend would leave out a label that starts with an underscore.
+    axes.legend(lines, [f" {_short(label)}" for label in curves.shares], frameon=False, fontsize=9, loc="best")
+    axes.yaxis.set_major_formatter(_percent)
+    return _svg(axes)
+
+
 def narrowing(account: PostTreatment) -> Markup:
     return _bars("width of the row intervals, %", ["without S", "with S"], [100, 100 * (1 - (account.narrowing or 0))])
 
@@ -118,6 +137,12 @@ def losses(curve: Sequence[float]) -> Markup:
     axes.plot(range(1, len(curve) + 1), curve, color=MODEL, linewidth=2, marker="o", markevery=[int(np.argmin(curve))])
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return _svg(axes)
+
+
+def _band(axes: Axes, places: Sequence[float], curve: Sequence[Interval], marker: str = "") -> None:
+    axes.fill_between(places, [at.low for at in curve], [at.high for at in curve], color=OBSERVED, alpha=0.16, lw=0)
+    axes.plot(places, [at.estimate for at in curve], color=OBSERVED, linewidth=2, marker=marker)
+    axes.axhline(0, color=QUIET, linewidth=1)
 
 
 def _percent(share: float, place: float) -> str:

@@ -42,7 +42,7 @@ def hold_contest(
             blocks = (block[block.fold != HELD_OUT].apply(as_array) for block in whole.blocks())
             job = replace(question.job, store=Store(blocks, kept, whole.shape, folder, team, seed + 1))
             scorers = {each.method: _scorer(question, methods.fit(replace(job, settings=each))) for each in entrants}
-        standings = _rank(whole, question.nuisance.needs_s, scorers)
+        standings = _rank(whole, question.needs_s, scorers)
         if matched:
             for standing in standings:
                 standing.pehe_in, standing.pehe_out = _against_matches(scorers[standing.method], matched)

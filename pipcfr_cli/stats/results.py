@@ -1,5 +1,6 @@
 """What an evaluation found, in Y's unit. A measure that the table cannot support is None and is left out of JSON."""
 
+import math
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -24,6 +25,18 @@ class Interval(Finding):
     @property
     def excludes_zero(self) -> bool:
         return self.low > 0 or self.high < 0
+
+    @property
+    def variance(self) -> float:
+        """Of a normal estimate with as wide an interval."""
+        return ((self.high - self.low) / 2 / NORMAL_975) ** 2
+
+    def scaled(self, factor: float, shift: float = 0.0) -> "Interval":
+        return Interval(**{name: shift + factor * value for name, value in self})
+
+    def widened(self, variance: float) -> "Interval":
+        below, above = (math.hypot(end - self.estimate, NORMAL_975 * variance**0.5) for end in (self.low, self.high))
+        return Interval(estimate=self.estimate, low=self.estimate - below, high=self.estimate + above)
 
     def spanning(self, other: "Interval") -> "Interval":
         """The other's estimate, with a range that holds both."""
@@ -97,6 +110,12 @@ class Arm(Finding):
     """One arm against the control."""
 
     ate: Interval | None = None
+    att: Interval | None = None  # among the arm's own rows
+    offer: Interval | None = None  # with `uptake`: the offer's effect on Y
+    uptake: Interval | None = None  # and on uptake
+    gap: Interval | None = None  # with a history: the part of `ate` that passes S by, where it could be measured
+    overturning_gap: float | None = None  # where not, the gap that would bring the interval of `ate` to 0
+    carriers: dict[str, float] | None = None  # the part of `ate` that goes through each of the main columns of S
     extrapolated: float | None = None  # the share of rows that the table cannot speak for; near 1 there is no `ate`
     lift: Interval | None = None  # as a share of the control's mean, where that is clearly positive
     verdict: Verdict | None = None
@@ -149,6 +168,23 @@ class TrainingAccount(Finding):
     curves: dict[str, list[float]] = Field(default={}, exclude=True)
 
 
+class Survival(Finding):
+    times: list[float]
+    shares: dict[str, list[float]]  # by arm: of the rows that would be free of the event at each time
+
+
+class Surrogacy(Finding):
+    checked: bool
+    gap: Interval | None = None  # of the arm where it is clearest
+
+
+class HistoryFindings(Finding):
+    rows: int
+    explained: float  # by S, of the variance that X leaves in Y
+    outside: float  # the share of the experiment's rows that lie where the history has none
+    gap_from: Literal["experiment", "history"] | None = None
+
+
 class Evaluation(Finding):
     rows: int  # with a treatment
     arms: dict[str, Arm]  # all but the control
@@ -157,6 +193,12 @@ class Evaluation(Finding):
     rows_without_outcome: int = 0
     levels: dict[str, Level] = {}  # every arm, the control first; empty where the table lacks T or Y
     within: list[str] = []  # the columns of X, or the cluster, within whose groups the arms are compared
+    dose: str | None = None  # the column, if the arms are doses
+    uptake: str | None = None  # the column, if the effects are those of taking up an offer
+    horizon: float | None = None  # if they are on the event-free time
+    survival: Survival | None = None
+    surrogacy: Surrogacy | None = None
+    history: HistoryFindings | None = None
     by: str | None = None
     matched: Matching | None = None
     policy: PolicyValue | None = None

@@ -73,6 +73,21 @@ class Tally:
     def mean(self, name: str, group: int | None = None, allowance: Allowance = NO_ALLOWANCE) -> Interval | None:
         return self.jackknife(lambda means: means[name], group, allowance)
 
+    def ratio(self, top: str, bottom: str, limit: float, added: float = 0.0) -> Interval:
+        """The θ at which the score top - θ * bottom has mean 0, and all that it does not rule out (Fieller, 1954).
+
+        Where the bottom may be 0 that is unbounded, so all is held within `limit`. `added` is a variance of the top.
+        """
+        a, b, both = self.mean(top), self.mean(bottom), self.jackknife(lambda mean: mean[top] + mean[bottom])
+        if not (a and b and both and b.estimate):
+            return Interval(estimate=0, low=-limit, high=limit)
+        covariance, z = (both.variance - a.variance - b.variance) / 2, NORMAL_975**2
+        square, cross = b.estimate**2 - z * b.variance, a.estimate * b.estimate - z * covariance
+        reach = math.sqrt(max(cross**2 - square * (a.estimate**2 - z * (a.variance + added)), 0))
+        ends = [(cross - reach) / square, (cross + reach) / square] if square > 0 else [-limit, limit]
+        low, _, high = np.sort([a.estimate / b.estimate, *ends]).clip(-limit, limit)
+        return Interval(estimate=np.clip(a.estimate / b.estimate, low, high), low=low, high=high)
+
     def jackknife(
         self, statistic: Callable[[Means], np.ndarray], group: int | None = None, allowance: Allowance = NO_ALLOWANCE
     ) -> Interval | None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pipcfr_cli.engine import Store
+from pipcfr_cli.methods.default.distilling import departures
 from pipcfr_cli.methods.default.student import Student
 from pipcfr_cli.nuisance import Nuisance
 from pipcfr_cli.regression import EPS, Chunk, ChunkStream
@@ -39,6 +40,7 @@ def centred(
     noise to that correction count for less. With even noise the two are the same.
     """
     rows, team = stream.store.rows, stream.store.team
+    departing = departures(nuisance.features.job.shared_loadings)
 
     def means(chunks: Iterable[Chunk], quantities: Callable[[Compared], list[Tensor]]) -> Tensor:
         sums = mass = torch.zeros((), device=team.device)
@@ -62,7 +64,7 @@ def centred(
     def errors(each: Compared) -> list[Tensor]:
         excess = (each.variance - threshold).clamp_min(0)
         influence = size / (size + excess * noise * STRATA / rows).clamp_min(1e-20)
-        error, apart = each.score - each.effect, each.score - each.score.mean(0)
+        error, apart = each.score - each.effect, departing @ each.score
         variances = (each.weight * part.square() / rows for part in (error, apart))
         return [each.effect, each.blended, each.score, influence, influence * error, *variances]
 
@@ -70,7 +72,7 @@ def centred(
     effect, blended, robust, influence, error, variance, variance_apart = means(chunks, errors)
     best = (effect + error / influence.clamp_min(1e-20)).lerp(blended, BLEND_SHARE * student.effects.reliance)
     reach = LONGEST_MOVE * variance.sqrt()
-    best = pooled(best, variance_apart).clamp(robust - reach, robust + reach)
+    best = pooled(best, variance_apart, departing).clamp(robust - reach, robust + reach)
     moved = (best - effect).square() * (1 - student.effects.reliance)
     student = replace(student, extra_variance=student.extra_variance + moved)
     return shifted(student, stream.store, best, effect, tolerance=0.01 * reach), best
@@ -92,12 +94,12 @@ def shifted(student: Student, store: Store, averages: Tensor, held_out: Tensor, 
     return student
 
 
-def pooled(averages: Tensor, variances: Tensor) -> Tensor:
+def pooled(averages: Tensor, variances: Tensor, departing: Tensor) -> Tensor:
     """The James-Stein (1961) estimate, which beats the arms' own averages once there are four. `variances` are those of
-    their distances from their mean."""
+    their departures from what they share, which `departing` projects on."""
     arms = len(averages)
     if arms <= 3:
         return averages
-    apart = averages - averages.mean()
+    apart = departing @ averages
     chi_square = (apart.square() / variances.clamp_min(1e-20)).sum() * (arms - 1) / arms
     return averages - apart * ((arms - 3) / chi_square.clamp_min(EPS)).clamp_max(1)

@@ -46,7 +46,7 @@ class Distillation:
         self._candidates = Candidates(SmoothBasis.of(features.pilot.outcome.leading), ends, bounds)
         self._regressors, treatments = self._candidates(head, means), len(means) - 1
         self._evidence, self._smooth = Evidence(sandwich=True), slice(treatments + 1, None)
-        self._terms = rival_terms(patterns, treatments, self._regressors)
+        self._terms = rival_terms(patterns, features.job.shared_loadings, self._regressors)
 
     def add(self, chunk: Chunk, y: Tensor, weight: Tensor, log_variance: Tensor) -> None:
         rows, means = chunk.rows, self._blend.means(chunk.held_out)
@@ -54,7 +54,9 @@ class Distillation:
         data = contrast(rows, y, weight, self._nuisance.held_in_range(means), propensities, log_variance)
         regressors = self._candidates(chunk.held_out, means)
         rivals = pick(self._terms[1:, : -len(data.contrasts)] @ regressors[None, None], rows.fold)
-        design = torch.cat([(rivals * data.contrasts).sum(1), data.contrasts - data.contrasts.mean(0)])
+        design = torch.cat(
+            [(rivals * data.contrasts).sum(1), departures(self._features.job.shared_loadings) @ data.contrasts]
+        )
         self._evidence.add(rows, data, design.double())
 
     def student(self) -> Student:
@@ -80,8 +82,10 @@ class Distillation:
         reliance, gaps = min(float(squares[BLEND]), 1.0), self._nuisance.gaps
         rest += FAINT_TERMS * error**2 + (1 - reliance) * (PATTERN_BIAS * level) ** 2 + gaps.of_every_row.square()
         coefficients = torch.einsum("kp,kpaf->kaf", coefficients, terms)
-        in_proportion = terms[0, MULTIPLYING, 0] / values[MULTIPLYING].mean().clamp_min(1e-9)
-        rising = terms[0, LEVEL, 0].lerp(in_proportion, float(found.weights[0]))  # the first account multiplies
+        loadings = features.job.shared_loadings
+        constant, multiplying = (loadings @ terms[0, place] / len(loadings) for place in (LEVEL, MULTIPLYING))
+        in_proportion = multiplying / (multiplying @ self._regressors).mean().clamp_min(1e-9)
+        rising = constant.lerp(in_proportion, float(found.weights[0]))  # the first account multiplies
         effects = Effects(self._candidates, coefficients, axes, rising, reliance, gaps.floors, gaps.spread)
         student = Student(features.propensity, features.learned, self._blend, rest, effects)
         return replace(student, extra_variance=rest + reliance * FOLD_SPREAD * self._jackknife(student))
@@ -120,19 +124,25 @@ class Distillation:
         return jackknife_variance(effects).mean(1)
 
 
-def rival_terms(patterns: Sequence[Pattern], treatments: int, regressors: Tensor) -> Tensor:
+def rival_terms(patterns: Sequence[Pattern], loadings: Tensor, regressors: Tensor) -> Tensor:
     """[1 + FOLDS, coefficients, arms - 1, features]: what each coefficient multiplies in each arm's effect. The last
     coefficients let the arms' levels differ."""
+    treatments = len(loadings)
     terms = regressors.new_zeros(1 + FOLDS, PATTERNS + len(patterns) + treatments, treatments, len(regressors))
     identity, constant = torch.eye(treatments, device=regressors.device), treatments + 1
     for place in (LEVEL, SLOPE, HUMP):
-        terms[:, place, :, constant + place] = 1
+        terms[:, place, :, constant + place] = loadings
     terms[:, BLEND, :, :treatments] = identity
-    terms[:, MULTIPLYING, :, treatments] = 1
+    terms[:, MULTIPLYING, :, treatments] = loadings
     for place, pattern in enumerate(patterns, PATTERNS):
         terms[:, place, :, constant:] = pattern.coefficients
-    terms[:, -treatments:, :, constant] = identity - 1 / treatments
+    terms[:, -treatments:, :, constant] = departures(loadings)
     return terms
+
+
+def departures(loadings: Tensor) -> Tensor:
+    """The projection of the treatments' effects on what they do not share."""
+    return torch.eye(len(loadings), device=loadings.device) - loadings.outer(loadings) / len(loadings)
 
 
 def leading_axes(covariance: Tensor, regressors: Tensor) -> tuple[Tensor, Tensor]:

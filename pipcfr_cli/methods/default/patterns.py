@@ -118,9 +118,9 @@ def fit_pattern(features: Features, sample: Chunk, basis: SmoothBasis, surrogate
     regressors -= centre[:, None]
     own = 0 if arms == 2 else len(regressors) - len(basis.waves.phases)
     own = own if own * (arms - 1) <= OWN_FEATURES else 3
-    evidence = Evidence()
+    evidence, loadings = Evidence(), features.job.shared_loadings
     apart = (data.contrasts[:, None] * regressors[:own]).flatten(0, 1)
-    evidence.add(rows, data, torch.cat([data.contrasts.sum(0) * regressors, apart]))
+    evidence.add(rows, data, torch.cat([(loadings[:, None] * data.contrasts).sum(0) * regressors, apart]))
     grams = evidence.grams()
     found = average(grams, pattern_priors(grams, basis.spreads(), own, arms - 1))
 
@@ -128,7 +128,7 @@ def fit_pattern(features: Features, sample: Chunk, basis: SmoothBasis, surrogate
     uncentred = torch.eye(len(regressors)).double()
     uncentred[0] -= centre.cpu()
     owned = torch.eye(arms - 1)[:, None, :, None] * uncentred[None, :, None, :own]
-    maps = torch.cat([uncentred.expand(arms - 1, -1, -1), owned.flatten(2)], 2)
+    maps = torch.cat([loadings.cpu()[:, None, None] * uncentred, owned.flatten(2)], 2)
     coefficients = torch.einsum("afp,kp->kaf", maps, found.coefficients)
     return Pattern(coefficients.to(regressors), (maps @ found.covariance @ maps.mT).to(regressors))
 

@@ -78,7 +78,8 @@ def find_directions(features: Features, has_s: Callable[[Chunk], Tensor]) -> Dir
     x, summaries = (chunk.inputs.take(torch.tensor(places).long()) for places in (factors.columns, factors.places))
     x, smooth = standardised(x), standardised(torch.cat([*blocks[LEARNED:], summaries])[:MODIFIERS])
     given, propensities = indicators(rows.arm, arms), features.propensities(chunk)[1][1:]
-    treatment_residual = given[1:] - propensities
+    treatment_residual, loadings = given[1:] - propensities, features.job.loadings
+    treatment_residual = treatment_residual if loadings is None else loadings[None] @ treatment_residual
     known = torch.cat([given, propensities, smooth, x if len(x) <= min(MOST_LINES, len(rows) // 10) else x[:0]])
 
     # A column that is skewed only because X is would lose its straight ties to the others as a logarithm.

@@ -64,10 +64,11 @@ class Likelihood:
         self.shares = (mass / total).float()
         self.codes = torch.eye(self.arms, device=self.team.device) - self.shares
         if self.arms > 2:
-            self.codes = torch.cat([self.codes, self.codes[:, 1:].sum(1, keepdim=True)], 1)
+            shared = self.codes[:, 1:] * (1 if task.loadings is None else task.loadings)
+            self.codes = torch.cat([self.codes, shared.sum(1, keepdim=True)], 1)
         self.codes[:, 0] = 1
         self.slots = self.codes.shape[1]
-        self._weight_unit = total / max(float(count.sum()), 1)
+        self._weight_unit = total / max(float(count.sum()), 1) / task.trials
         self._mean_unit = self.variance**0.5
         self._noise: Noise | None = None
 

@@ -1,0 +1,32 @@
+"""Whether the rows of every arm were followed as far as the horizon."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from pipcfr_cli.core.roles import Roles
+from pipcfr_cli.tables import Batch
+
+FEWEST_FOLLOWED = 5
+
+
+class FollowUp:
+    def __init__(self, roles: Roles) -> None:
+        self._roles = roles
+        self._longest: dict[str, np.ndarray] = defaultdict(lambda: np.empty(0))  # by arm
+
+    def add(self, batch: Batch, times: np.ndarray) -> None:
+        labels = batch.labels(self._roles.T)
+        for code, key in enumerate(labels.keys if self._roles.horizon else ()):
+            own = times[(labels.codes == code) & ~np.isnan(times)]
+            self._longest[key] = np.sort(np.append(self._longest[key], own))[-FEWEST_FOLLOWED:]
+
+    def problems(self) -> list[str]:
+        reach = {arm: times[0] for arm, times in self._longest.items() if len(times)}
+        if not self._roles.horizon or not reach or min(reach.values()) >= self._roles.horizon:
+            return []
+        arm = min(reach, key=lambda arm: reach[arm])
+        return [
+            f"horizon in the roles: the data do not reach {self._roles.horizon:g}. In arm {arm!r}, fewer than "
+            f"{FEWEST_FOLLOWED} rows have a {self._roles.Y!r} past {reach[arm]:g}. Choose a horizon of that or less."
+        ]

@@ -1,0 +1,112 @@
+"""A table as its roles ask to read it. After that, T is always a few arms, Y is a column, and a row is one row."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from pipcfr_cli.core.roles import Roles
+from pipcfr_cli.encoding.doses import Bands, read_doses
+from pipcfr_cli.encoding.kinds import has_treatment
+from pipcfr_cli.tables import Batch, Table
+from pipcfr_cli.tables.table import EVERY_ROW, batch_rows
+
+AUXILIARY = "(auxiliary)"  # the column that a view adds: the dose, the uptake or the event
+MOST_COUNT = 1e12
+
+Change = Callable[[Batch], dict[str, Any]]
+
+
+class View(Table):
+    """Another table, with some columns replaced or added. `change` makes them from the columns that it `needs`."""
+
+    def __init__(self, table: Table, needs: list[str], change: Change) -> None:
+        vars(self).update(vars(table))
+        self._table, self._needs, self._change = table, needs, change
+
+    def batches(
+        self, columns: Sequence[str], width: int = 0, keep_gaps: bool = False, rows: range = EVERY_ROW
+    ) -> Iterator[Batch]:
+        for batch in self._table.batches([*columns, *self._needs], width, keep_gaps, rows):
+            arrays = dict(zip(batch.data.schema.names, batch.data.columns, strict=True))
+            changed = {name: pl.Series(values).to_arrow() for name, values in self._change(batch).items()}
+            yield replace(batch, data=pa.RecordBatch.from_pydict(arrays | changed))
+
+
+class Counted(Table):
+    """Each row as many times as its count says. With `once`, only once, at the position of its first copy."""
+
+    def __init__(self, table: Table, roles: Roles, once: bool) -> None:
+        vars(self).update(vars(table) | {"rows": None})
+        self._table, self._roles, self._once = table, roles, once
+
+    def batches(
+        self, columns: Sequence[str], width: int = 0, keep_gaps: bool = False, rows: range = EVERY_ROW
+    ) -> Iterator[Batch]:
+        column, before = self._roles.count or "", 0
+        size = batch_rows(max(len(columns), width))
+        for batch in self._table.batches([*columns, column, self._roles.T], width, keep_gaps):
+            given = batch.series(self._roles.T).is_not_null().to_numpy()
+            counts = _where(batch, given, lambda rows: rows.number(column), 1)
+            whole = (counts >= 0) & (counts < MOST_COUNT) & (counts == counts.round())
+            batch.check(column, whole, "is no count. Give every row a whole number; for other weights, use `weight`.")
+            ends = before + counts.astype(np.int64).cumsum()
+            if self._once:
+                yield replace(batch, positions=ends - counts.astype(np.int64))
+            last = min(ends[-1] if len(ends) else before, rows.stop)
+            for start in () if self._once else range(max(before, rows.start), last, size):
+                positions = np.arange(start, min(start + size, last))
+                copied = ends.searchsorted(positions, "right")
+                yield replace(batch, data=batch.data.take(copied), positions=positions, lines=batch.lines[copied])
+            before = int(ends[-1]) if len(ends) else before
+        if not self._once:
+            yield batch[:0]  # so that there is always a batch
+
+
+def viewed(table: Table, roles: Roles, bands: Bands | None, once: bool = False) -> Table:
+    """`once` leaves counted rows as they are, but numbers them as if they were written out."""
+    if roles.Y not in table.header:
+        table = table.with_constant(roles.Y, "")
+    if roles.count:
+        table = Counted(table, roles, once)
+    if bands:
+        return View(table, [roles.T], partial(_banded, roles.T, bands))
+    if roles.uptake:
+        return View(table, [roles.T, roles.uptake], lambda batch: {AUXILIARY: _flags(batch, roles, "uptake")})
+    if roles.event:
+        return View(table, [roles.T, roles.Y, roles.event], partial(_within_horizon, roles))
+    return table
+
+
+def _banded(column: str, bands: Bands, batch: Batch) -> dict[str, Any]:
+    doses = read_doses(batch, column)
+    arms = np.where(np.isnan(doses), len(bands.doses), bands.arm_of(doses))
+    return {column: pl.Series([*bands.labels, None]).gather(arms), AUXILIARY: bands.amounts(doses)}
+
+
+def _within_horizon(roles: Roles, batch: Batch) -> dict[str, Any]:
+    assert roles.horizon
+    times = _where(batch, has_treatment(batch, roles.T), lambda rows: rows.number(roles.Y), np.nan)
+    batch.check(roles.Y, ~(times < 0), "is no time. With `event`, Y is the time from treatment: 0 or more.")
+    events = _flags(batch, roles, "event", ~np.isnan(times))
+    return {roles.Y: times.clip(max=roles.horizon), AUXILIARY: events * (times <= roles.horizon)}
+
+
+def _flags(batch: Batch, roles: Roles, key: str, needed: np.ndarray | bool = True) -> np.ndarray:
+    column, needed = getattr(roles, key), needed & has_treatment(batch, roles.T)
+    fix = f"is neither yes nor no. `{key}` must be 1 or 0 in every row: recode it."
+    lenient = replace(batch, problems={})  # any word gets this message
+    flags = _where(lenient, needed, lambda rows: rows.number(column, flags=True), 0)
+    batch.check(column, np.isin(flags, [0, 1]), fix)
+    return flags
+
+
+def _where(batch: Batch, chosen: np.ndarray, read: Callable[[Batch], np.ndarray], otherwise: float) -> np.ndarray:
+    """The cells of other rows, such as notes below a table, are not looked at."""
+    values = np.full(len(batch), float(otherwise))
+    values[chosen] = read(batch[chosen])
+    return values

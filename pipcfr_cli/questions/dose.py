@@ -1,0 +1,136 @@
+"""T is an amount. Rows come in bands of like doses, which are the arms, and a smooth average curve ties them together.
+
+The curve moves each outcome to its band's mean dose, tells the methods how the bands' effects go together, and carries
+the bands' results to any other dose.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pipcfr_cli.encoding import Study
+from pipcfr_cli.encoding.doses import MASS
+from pipcfr_cli.engine import Job, Prediction, Rows
+from pipcfr_cli.engine.store import as_array
+from pipcfr_cli.nuisance import Scores
+from pipcfr_cli.nuisance.pilot import interpolated_rank, legendre
+from pipcfr_cli.nuisance.teacher import observed_outcome
+from pipcfr_cli.questions.base import Question
+from pipcfr_cli.questions.covariates import Covariates
+from pipcfr_cli.regression import Target, fit_ridge, sum_by
+from pipcfr_cli.regression.averaging import Prior, average
+from pipcfr_cli.stats.curves import DoseCurve, linear_weights
+from pipcfr_cli.stats.results import Evaluation
+
+KNOTS = 10  # of the curve's spline, evenly spaced by rank
+GRID = 101  # doses at which the curve is kept
+ROUGHNESS = (0.0, 0.03, 0.1, 0.3, 1.0, 3.0)  # prior spreads of its bends, in standard deviations of Y
+SLOPE_SPREAD = 3.0  # likewise, for each standard deviation of the dose: in effect no prior
+
+
+@dataclass(frozen=True)
+class DoseBasis:
+    """A line in the dose; a quadratic spline in its rank; and a jump from the control, if many rows have just that."""
+
+    quantiles: Tensor
+    control: float
+    has_mass: bool
+
+    def __call__(self, dose: Tensor) -> Tensor:
+        distinct = self.quantiles.unique()
+        rank = interpolated_rank(dose / distinct.std(), distinct / distinct.std())
+        bends = (rank - torch.arange(KNOTS, device=dose.device)[:, None] / KNOTS).clamp_min(0).square()
+        line, jump = (
+            (dose - self.control) / self.quantiles.std().clamp_min(1e-12),
+            (dose != self.control) * self.has_mass,
+        )
+        return torch.cat([torch.stack([line, rank, jump / 4]), bends])
+
+
+class Dose(Question):
+    """A row's `auxiliary` is its dose, less the control's."""
+
+    @staticmethod
+    def applies(study: Study) -> bool:
+        return study.roles.dose
+
+    def relabelled(self, job: Job) -> Job:
+        job.announce("Learning the average curve")
+        covariates = Covariates.of(job.within("curve"))
+        rows = covariates.stream.common(with_s=False).rows
+        dose, arms = rows.auxiliary[:, 0], job.store.shape.arms
+        quantiles = dose.quantile(torch.linspace(0, 1, GRID, device=dose.device))
+        amounts = dose.new_tensor(self.study.amounts)
+        basis = DoseBasis(torch.cat([quantiles, amounts]).sort().values, 0.0, bool((dose == 0).float().mean() > MASS))
+        coefficients, covariance = fit_curve(covariates, basis)
+        sums = sum_by(rows.arm, torch.stack([dose, torch.ones_like(dose)], 1) * rows.weight[:, None], arms)
+        centres = torch.where(sums[:, 1] > 0, sums[:, 0] / sums[:, 1], amounts)
+
+        # Where the average is flat, rows' own curves are still likeliest to be straight.
+        grid = torch.cat([basis.quantiles, centres]).unique()
+        values, slope = basis(grid), torch.zeros_like(coefficients)
+        apart = values[:, -1] - values[:, 0]
+        slope[0] = (apart @ covariance @ apart).sqrt().clamp_min(1e-6).copysign(coefficients @ apart) / apart[0]
+        curve = DoseCurve(doses=grid.tolist(), shape=((coefficients + slope) @ values).tolist(), errors=[])
+
+        def shape_errors(knots: Tensor, at: Tensor) -> Tensor:
+            between = basis(at) - basis(knots) @ at.new_tensor(linear_weights(as_array(knots), as_array(at))).T
+            return (between * (covariance @ between)).sum(0).clamp_min(0).sqrt()
+
+        self.curve = curve.model_copy(update={"errors": shape_errors(amounts, grid).tolist()})
+        self._carry = dose.new_tensor(curve.weights(as_array(centres), as_array(amounts)))  # [doses, bands]
+        self.allowance = shape_errors(centres, amounts).square()
+        self.allowance = self.allowance[1:] + self.allowance[0]
+        loadings = (coefficients + slope) @ (basis(centres[1:]) - basis(centres[:1]))
+
+        def at_centres(rows: Rows) -> dict[str, Tensor]:
+            moved = coefficients @ (basis(centres)[:, rows.arm] - basis(rows.auxiliary[:, 0]))
+            return {"y": rows.y + moved * rows.observed}
+
+        loadings = loadings / loadings.square().mean().sqrt().clamp_min(1e-12)
+        return replace(job, store=job.store.rewritten(at_centres), loadings=loadings)
+
+    def scores(self, rows: Rows) -> Scores:
+        scores = super().scores(rows)
+        return replace(scores, robust=scores.robust @ self._carry.T)
+
+    def averages(self, found: list[float]) -> list[float]:
+        return (self._contrasts @ self._contrasts.new_tensor(found)).tolist()
+
+    def completed(self, prediction: Prediction, x: Tensor, fold: Tensor | None = None) -> Prediction:
+        errors = prediction.errors
+        errors = None if errors is None else ((errors @ self._contrasts.abs().T).square() + self.allowance).sqrt()
+        return Prediction(prediction.outcomes @ self._carry.T, errors)
+
+    @property
+    def _contrasts(self) -> Tensor:
+        """[doses - 1, bands - 1] from the bands' effects to those of the doses."""
+        return (self._carry[1:] - self._carry[:1])[:, 1:]
+
+    def record(self, result: Evaluation) -> None:
+        result.dose = self.study.roles.T
+
+
+def fit_curve(covariates: Covariates, basis: DoseBasis) -> tuple[Tensor, Tensor]:
+    """The coefficients and their covariance, in a model where the dose adds to a function of X (Robinson, 1988)."""
+    sample = covariates.stream.common(with_s=False)
+    rows, values = sample.rows, basis(sample.rows.auxiliary[:, 0])
+    weight = rows.weight * rows.observed
+
+    def expected(key: str, target: Target) -> Tensor:
+        return covariates.learn(key, target, by_arm=False).means(sample.held_out)
+
+    dose = expected("dose", lambda chunk: (basis(chunk.rows.auxiliary[:, 0])[1], chunk.rows.weight))
+    outcome = expected("outcome", observed_outcome)
+    known = torch.cat(
+        [outcome, dose, legendre(2 * interpolated_rank(dose[0], dose[0].sort().values[:: len(rows) // 20]) - 1)]
+    )
+    both = torch.cat([values, rows.y[None]])
+    both = (both - fit_ridge([known], both, weight, None)(known)).double() * (weight / weight[weight > 0].mean()).sqrt()
+    gram = (both @ both.T).cpu()
+    explained = gram[-1, :-1] @ torch.linalg.pinv(gram[:-1, :-1], rtol=1e-8, hermitian=True) @ gram[:-1, -1]
+    noise = ((gram[-1, -1] - explained) / (weight > 0).sum().cpu()).clamp_min(1e-6)
+    spreads = [torch.tensor([SLOPE_SPREAD] + [size] * (len(values) - 1)) for size in ROUGHNESS]
+    found = average((gram / noise)[None], [Prior(1.0, spread, 0 * spread) for spread in spreads])
+    return found.coefficients[0].to(values), found.covariance.to(values)
