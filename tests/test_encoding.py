@@ -355,7 +355,7 @@ def test_the_outcome_is_encoded_alike_in_any_unit(frame, change):
 @pytest.mark.parametrize(
     ("change", "given", "message"),
     [
-        ({"t": "rate"}, {}, "T must be a few arms"),
+        ({"t": "rate"}, {}, "add `dose: true`"),
         ({"t": 1}, {}, "only one value, '1'"),
         ({"t": None}, {}, "has no values"),
         ({"t": "region"}, {}, "control: LABEL"),

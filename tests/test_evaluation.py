@@ -20,6 +20,7 @@ from pipcfr_cli.evaluation.truth import TruthErrors
 from pipcfr_cli.model.policy import Policy
 from pipcfr_cli.nuisance.gaps import Gaps
 from pipcfr_cli.nuisance.scores import Scores
+from pipcfr_cli.questions.base import Question
 from pipcfr_cli.stats.results import Arm, Evaluation
 from pipcfr_cli.tables import open_table
 
@@ -59,10 +60,8 @@ class World:
         gaps = Gaps(*torch.zeros(6, len(study.arms) - 1))
         nuisance = SimpleNamespace(needs_s=False, gaps=gaps)
         with stored(table, study, Team(torch.device("cpu")), by=grouping) as store:
-            job = SimpleNamespace(store=store)
-            question = SimpleNamespace(
-                job=job, study=study, nuisance=nuisance, scores=scores, record=lambda result: None
-            )
+            question = Question.__new__(Question)
+            vars(question).update(job=SimpleNamespace(store=store), study=study, nuisance=nuisance, scores=scores)
             return judging.judge(question, predict, cross_fitted=cross_fitted, by=grouping, **options)
 
 

@@ -10,6 +10,7 @@ from sklearn.linear_model import Ridge
 
 from pipcfr_cli.engine import Team
 from pipcfr_cli.methods.default.centring import pooled
+from pipcfr_cli.methods.default.distilling import departures
 from pipcfr_cli.nuisance.pilot import DEGREE, interpolated_rank, legendre
 from pipcfr_cli.regression.averaging import Prior, average
 from pipcfr_cli.regression.factors import EXACT_WIDTH, principal_axes
@@ -86,9 +87,11 @@ def test_only_skewed_columns_become_logarithms_and_can_be_undone():
 
 def test_averages_are_pooled_only_as_far_as_they_look_alike():
     averages = torch.tensor([0.0, 1, 2, 3, 4])
-    assert pooled(averages, torch.full((5,), 0.8)).tolist() == pytest.approx([0.4, 1.2, 2, 2.8, 3.6])
-    assert pooled(averages, torch.full((5,), 50.0)).tolist() == [2] * 5
-    assert pooled(averages[:3], torch.full((3,), 50.0)).tolist() == [0, 1, 2]
+    assert pooled(averages, torch.full((5,), 0.8), departures(torch.ones(5))).tolist() == pytest.approx(
+        [0.4, 1.2, 2, 2.8, 3.6]
+    )
+    assert pooled(averages, torch.full((5,), 50.0), departures(torch.ones(5))).tolist() == pytest.approx([2] * 5)
+    assert pooled(averages[:3], torch.full((3,), 50.0), departures(torch.ones(3))).tolist() == [0, 1, 2]
 
 
 def test_ridge_with_a_given_prior_is_scikit_learns_on_all_rows_and_without_each_fold():
