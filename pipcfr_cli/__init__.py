@@ -4,7 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pipcfr_cli.api.estimator import Estimator as Estimator  # not in __all__, since it needs an extra
     from pipcfr_cli.api.evaluating import evaluate
+    from pipcfr_cli.api.explaining import explain, explain_row, write_explanations
+    from pipcfr_cli.api.exporting import export
     from pipcfr_cli.api.predicting import predict, write_predictions
     from pipcfr_cli.api.training import train
     from pipcfr_cli.core.errors import InputError
@@ -14,16 +17,22 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["CsvOptions", "InputError", "Model", "Policy", "evaluate", "load", "predict", "train", "write_predictions"]
+__all__ += ["explain", "explain_row", "export", "write_explanations"]
 
 _HOMES = {
     "CsvOptions": "tables",
+    "Estimator": "api.estimator",
     "InputError": "core.errors",
     "Model": "model.file",
     "Policy": "model.policy",
     "evaluate": "api.evaluating",
+    "explain": "api.explaining",
+    "explain_row": "api.explaining",
+    "export": "api.exporting",
     "load": "model.file",
     "predict": "api.predicting",
     "train": "api.training",
+    "write_explanations": "api.explaining",
     "write_predictions": "api.predicting",
 }
 

@@ -54,7 +54,7 @@ def test_names_may_be_spelt_otherwise(pipcfr, expected, new, sample_model):
 
 def test_a_pandas_frame_is_a_table_too(expected, new, sample_model):
     pytest.importorskip("pandas")
-    assert_frame_equal(predict(new.to_pandas(), sample_model), expected)
+    assert_frame_equal(pl.from_pandas(predict(new.to_pandas(), sample_model)), expected)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

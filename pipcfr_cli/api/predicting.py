@@ -4,15 +4,18 @@ import warnings
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from pipcfr_cli.api.common import Resources, paths_among, scoring_device
+from pipcfr_cli.api.frames import like_input
 from pipcfr_cli.core import Progress, files, silent
 from pipcfr_cli.evaluation.concerns import about_cautions, about_targeting
 from pipcfr_cli.model.columns import PredictionColumns, Receipt
 from pipcfr_cli.model.doses import at_doses
+from pipcfr_cli.model.drift import about_drift, find_drift
 from pipcfr_cli.model.file import Location, Model, load
 from pipcfr_cli.model.policy import Policy, Recommender
 from pipcfr_cli.model.scoring import Predictor
@@ -29,13 +32,16 @@ def predict(
     policy: Policy | None = None,
     device: str = "auto",
     csv: CsvOptions | None = None,
-) -> pl.DataFrame:
-    """One row of predictions for each row of `data`. For a table too long to hold, use `write_predictions`."""
+) -> Any:
+    """One row of predictions for each row of `data`: a polars frame, or for a pandas frame one with its index.
+
+    For a table too long to hold, use `write_predictions`.
+    """
     request = Request(data, at_doses(load(model), doses), keep, policy, csv)
     frame = pl.concat(request.frames(Resources(device)))
     for warning in request.receipt.warnings:
         warnings.warn(warning, stacklevel=2)
-    return frame
+    return like_input(frame, data)
 
 
 def write_predictions(
@@ -105,6 +111,8 @@ class Request:
             yield frame
         self.receipt.rows, self.receipt.cautions = predictor.rows, predictor.cautions
         self.receipt.warnings += [*self.table.notes, *about_cautions(predictor.cautions, predictor.rows)]
+        self.receipt.drift = find_drift(self.study, predictor.sums)
+        self.receipt.warnings += about_drift(self.receipt.drift)
 
     def _effects(self, frame: pl.DataFrame) -> np.ndarray:
         """Of assigning each arm: an offer acts only on those whom it moves."""

@@ -10,6 +10,8 @@ EXTRAS = {
     "excel": ("python_calamine",),
     "stats": ("pyreadstat",),
     "delta": ("deltalake",),
+    "onnx": ("onnx",),
+    "sklearn": ("sklearn",),
 }
 
 

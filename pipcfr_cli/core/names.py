@@ -4,7 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from pipcfr_cli.core.errors import InputError, refuse
@@ -19,6 +19,16 @@ def fold(name: str) -> str:
 def natural(name: str) -> tuple[list[str], str]:
     """A sort key that puts week2 before week10."""
     return [part.zfill(30) if part.isdecimal() else part for part in re.split(r"(\d+)", fold(name))], name
+
+
+def distinct(names: Iterable[str], key: Callable[[str], str] = str) -> list[str]:
+    """The names, with underscores after any that would repeat an earlier one."""
+    found: dict[str, str] = {}
+    for name in names:
+        while key(name) in found:
+            name += "_"
+        found[key(name)] = name
+    return list(found.values())
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:

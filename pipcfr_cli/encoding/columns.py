@@ -47,18 +47,23 @@ class NumberColumn(BaseModel):
     fill: float = 0.0  # what an empty cell becomes
     gaps: bool
     derived: list[Derived] = []
+    # How the training rows lay, for drift and explanations. Format 1 has none of these.
+    empty: float | None = None  # the share of rows
+    upper: float | None = None  # of two values, the greater one's share of the filled cells
+    tenths: list[float] = []  # of many values, the encoded mean of each tenth of them, rounded
 
     @classmethod
     def fit(
-        cls, name: str, is_date: bool, sample: np.ndarray, least: float, most: float, filled: int, gaps: bool
+        cls, name: str, is_date: bool, sample: np.ndarray, least: float, most: float, filled: int, empty: int
     ) -> Self:
-        """`least` and `most` are the finite extremes of all rows, of which `filled` are not empty."""
+        """`least` and `most` are the finite extremes of all rows, of which `filled` are not `empty`."""
+        gaps = bool(empty)
         unused = cls(name=name, kind="date" if is_date else "number", values="none", gaps=False)
         if filled < FEWEST_ROWS or least > most or (least == most and not gaps):
             return unused
         least, most = np.clip([least, most], -HUGE, HUGE).tolist()
         kind = "date" if is_date else "flag" if {least, most} <= {0, 1} else "number"
-        common: dict = {"name": name, "kind": kind, "gaps": gaps}
+        common: dict = {"name": name, "kind": kind, "gaps": gaps, "empty": empty / (filled + empty)}
         if least == most:
             return cls(**common, values="one", centre=least, scale=abs(least) or 1)
         sample = sample[np.isfinite(sample)].clip(least, most)
@@ -67,8 +72,9 @@ class NumberColumn(BaseModel):
             rarer = min(np.count_nonzero(sample == value) for value in (least, most)) * filled / len(sample)
             if rarer < FEWEST_ROWS and kind != "flag":
                 return unused
-            fill = 0 if gaps else np.mean(sample == most)
-            return cls(**common, values="two", centre=least, scale=most - least, low=-0.5, high=1.5, fill=fill)
+            upper = np.mean(sample == most)
+            common |= {"upper": upper, "fill": 0 if gaps else upper}
+            return cls(**common, values="two", centre=least, scale=most - least, low=-0.5, high=1.5)
         low, high = _usual_range(sample)
         units = ((sample.clip(low - (high - low) / 2, high + (high - low) / 2)) - low) / (high - low)
         mean, spread = units.mean(), units.std()
@@ -78,7 +84,9 @@ class NumberColumn(BaseModel):
             "low": math.floor(10 * (-0.5 - mean) / spread) / 10,
             "high": math.ceil(10 * (1.5 - mean) / spread) / 10,
         }
-        return cls(**common, **limits, values="many", centre=centre, scale=scale)
+        parts = np.array_split(units, np.clip(len(units) // FEWEST_ROWS, 1, 10))
+        tenths = [round((part.mean() - mean) / spread, 2) for part in parts]
+        return cls(**common, **limits, values="many", centre=centre, scale=scale, tenths=tenths)
 
     @property
     def features(self) -> list[Feature]:
@@ -96,6 +104,11 @@ class NumberColumn(BaseModel):
         elif self.values == "many":
             features.append(Feature(self.name, self.name, "date" if self.kind == "date" else "number"))
         return features + [Feature(self.name, f"{self.name} is empty", "indicator")] * self.gaps
+
+    @property
+    def upper_share(self) -> float | None:
+        """Format 1 kept it only as the fill of a column with no empty cells."""
+        return self.fill if self.upper is None and not self.gaps else self.upper
 
     @property
     def years(self) -> Years:

@@ -37,10 +37,10 @@ class Season(BaseModel):
     @classmethod
     def fit(cls, kind: Cycle, days: np.ndarray) -> Self | None:
         low, high = np.quantile(days, [0.01, 0.99])
-        places, counts = np.unique(_place(kind, days), return_counts=True)
+        places, counts = np.unique(calendar_place(kind, days), return_counts=True)
         kept = places[counts >= LEAST_ROWS].tolist()
         # A few dates, such as a study's waves, each fall on some weekday without saying anything of it.
-        returns = len(np.unique(np.floor(days / TURN_DAYS[kind]) * 12 + _place(kind, days))) / len(places)
+        returns = len(np.unique(np.floor(days / TURN_DAYS[kind]) * 12 + calendar_place(kind, days))) / len(places)
         enough = len(kept) > 1 and returns >= LEAST_RETURNS and high - low >= LEAST_TURNS[kind] * TURN_DAYS[kind]
         return cls(kind=kind, places=kept) if enough else None
 
@@ -52,7 +52,7 @@ class Season(BaseModel):
         return [f"{column} is {'a' if self.kind == 'weekday' else 'in'} {label}" for label in self.labels]
 
     def encode(self, own: np.ndarray, others: Columns) -> np.ndarray:
-        return (_place(self.kind, np.nan_to_num(own)) == np.array(self.places)[:, None]) & ~np.isnan(own)
+        return (calendar_place(self.kind, np.nan_to_num(own)) == np.array(self.places)[:, None]) & ~np.isnan(own)
 
 
 class Clock(BaseModel):
@@ -136,7 +136,7 @@ def _medians(values: np.ndarray) -> np.ndarray:
     return np.sort(values)[np.arange(len(values)), np.count_nonzero(~np.isnan(values), axis=1) // 2]
 
 
-def _place(kind: Cycle, days: np.ndarray) -> np.ndarray:
+def calendar_place(kind: Cycle, days: np.ndarray) -> np.ndarray:
     whole = np.floor(days).astype(np.int64)
     if kind == "weekday":
         return (whole + 3) % 7  # 1970 began on a Thursday

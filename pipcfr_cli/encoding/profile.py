@@ -110,7 +110,7 @@ class Profile:
     def _number_columns(self, with_calendar: bool) -> list[NumberColumn]:
         sample, columns = self._sample[:, : len(self._tickets)], []
         for at, (name, kind) in enumerate(self._numbers.items()):
-            extent = (self._least[at], self._most[at], self._rows - self._empty[at], bool(self._empty[at]))
+            extent = (self._least[at], self._most[at], self._rows - self._empty[at], int(self._empty[at]))
             columns.append(NumberColumn.fit(name, kind == "date", sample[at], *extent))
         varied = [at for at, column in enumerate(columns) if column.values == "many"]
         for at in varied:

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from pipcfr_cli.core.errors import InputError
 from pipcfr_cli.encoding import Outline
+from pipcfr_cli.model.drift import Shift
 
 POOR_OVERLAP = "poor overlap"
 
@@ -42,5 +43,6 @@ class Receipt(BaseModel):
     rows: int = 0
     out: Path | None = None
     cautions: dict[str, int] = {}  # rows, by reason
+    drift: list[Shift] = []  # the columns in which the table as a whole differs from the training table
     recommended: dict[str, int] | None = None  # rows, by arm
     warnings: list[str] = []

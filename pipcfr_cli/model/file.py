@@ -70,6 +70,10 @@ class Model:
         roles = self.card.study.roles
         return f"<{self.card.settings.method} model of the effect of {roles.T!r} on {roles.Y!r}>"
 
+    def _repr_html_(self) -> str | None:
+        roles = self.card.study.roles
+        return self.summary._repr_html_(f"The effect of {roles.T} on {roles.Y}")
+
 
 def load(model: Model | Location) -> Model:
     """The model in a file, whatever device trained it."""

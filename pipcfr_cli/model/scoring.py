@@ -1,6 +1,7 @@
 """From batches of a table to frames of predictions, in the user's unit."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from pipcfr_cli.core.errors import InputError
 from pipcfr_cli.model.columns import POOR_OVERLAP, PredictionColumns
+from pipcfr_cli.model.drift import Sums
 from pipcfr_cli.model.file import FORMAT, Model
 from pipcfr_cli.stats.overlap import poor_overlap
 from pipcfr_cli.stats.results import NORMAL_975
@@ -28,6 +30,7 @@ class Predictor:
         self._reasons = pl.Series("caution", [None, *cautions[1:], *both], pl.String)
         self._counts = np.zeros(len(cautions) + 1, np.int64)
         self.rows = 0
+        self.sums = Sums()
 
     @property
     def cautions(self) -> dict[str, int]:
@@ -40,12 +43,15 @@ class Predictor:
     ) -> Iterator[pl.DataFrame]:
         """One frame for each batch, in order, with the `carried` columns first. `revise` may replace predictions."""
         with threadpool_limits(1, "blas"):  # whole batches run side by side instead
-            for frame, counts in in_threads(lambda batch: self._score(batch, carried, revise), batches):
+            for frame, counts, sums in in_threads(lambda batch: self._score(batch, carried, revise), batches):
                 self.rows += len(frame)
                 self._counts += counts
+                self.sums += sums
                 yield frame
 
-    def _score(self, batch: Batch, carried: Sequence[str], revise: Revise | None) -> tuple[pl.DataFrame, np.ndarray]:
+    def _score(
+        self, batch: Batch, carried: Sequence[str], revise: Revise | None
+    ) -> tuple[pl.DataFrame, np.ndarray, Sums]:
         matrix = self.study.x.encode(batch)
         outputs = self.program(matrix.values.T, self.device)
         if not all(np.isfinite(values).all() for values in outputs.values()):
@@ -54,11 +60,11 @@ class Predictor:
             revise(batch, outputs)
         poor = poor_overlap(outputs["propensities"].T, self.study.shares).any(1)
         caution = self._reasons.gather(matrix.caution + poor * len(matrix.counts))
-        frame = pl.DataFrame([*batch.frame(carried), *self._in_unit(outputs), caution])
-        return frame, np.append(matrix.counts, poor.sum())
+        frame = pl.DataFrame([*batch.frame(carried), *starmap(pl.Series, self.in_unit(outputs).items()), caution])
+        return frame, np.append(matrix.counts, poor.sum()), Sums.of(matrix)
 
-    def _in_unit(self, outputs: dict[str, np.ndarray]) -> list[pl.Series]:
-        """Outcomes are held to Y's range, and so effects and their intervals to its width."""
+    def in_unit(self, outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Outcomes are held to Y's range, and so effects and their intervals to its width. `export` traces this."""
         unit, names = self.study.outcome, self.columns
         outcomes, (low, high) = unit.predicted(outputs["outcomes"]), unit.range
         effects = outcomes[1:] - outcomes[0]
@@ -69,4 +75,4 @@ class Predictor:
             margins = NORMAL_975 * unit.scale * outputs["errors"].astype(np.float64)
             found.update(zip(names.lows, np.maximum(effects - margins, low - high), strict=True))
             found.update(zip(names.highs, np.minimum(effects + margins, high - low), strict=True))
-        return [pl.Series(name, found[name]) for name in names.numbers if name in found]
+        return {name: found[name] for name in names.numbers if name in found}

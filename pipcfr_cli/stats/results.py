@@ -1,6 +1,7 @@
 """What an evaluation found, in Y's unit. A measure that the table cannot support is None and is left out of JSON."""
 
 import math
+from importlib import import_module
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -135,6 +136,11 @@ class Arm(Finding):
     spread: Histogram | None = Field(default=None, exclude=True)  # of predicted effects
     gain_curve: list[Interval] = Field(default=[], exclude=True)  # TOC(q) * q at even steps of q from 0 to 1
 
+    @property
+    def in_brief(self) -> str:
+        average = self.ate and f"{self.ate.estimate:.3g} ({self.ate.low:.3g} to {self.ate.high:.3g})"
+        return ", ".join(filter(None, [average or "no average", self.verdict]))
+
 
 class PolicyValue(Finding):
     """What following `recommended` earns for each row of the table, net of costs, over three other plans."""
@@ -207,3 +213,15 @@ class Evaluation(Finding):
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
+
+    def __repr__(self) -> str:
+        arms = (f"{label!r}: {arm.in_brief}" for label, arm in self.arms.items())
+        return f"<Effects on {self.outcome!r} in {self.rows:,} rows. {'; '.join(arms)}. Warnings: {len(self.warnings)}>"
+
+    def _repr_html_(self, title: str = "") -> str | None:
+        """For notebooks. The report is a later layer, and an environment made for scoring lacks its libraries."""
+        try:
+            notebook = import_module("pipcfr_cli.report.notebook")
+        except ModuleNotFoundError:
+            return None
+        return notebook.embedded(self, title or f"Effects on {self.outcome}")
