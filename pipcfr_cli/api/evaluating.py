@@ -72,14 +72,14 @@ def evaluate(
             progress("Scoring", predictor.rows, table.rows)
     if study:
         require_torch("Judging by T and Y")
-        from pipcfr_cli.engine import Job, Team
+        from pipcfr_cli.engine import Job
         from pipcfr_cli.engine.prediction import predictor_of
-        from pipcfr_cli.engine.team import choose_device
+        from pipcfr_cli.engine.team import alone
         from pipcfr_cli.evaluation.judge import judge
         from pipcfr_cli.questions import ask
 
-        hashes, team, predict = RowHashes(), Team(choose_device(device)), predictor_of(saved.program)
-        with stored(table, study, team, scratch, progress=progress, by=groups, hashes=hashes) as store:
+        hashes, predict = RowHashes(), predictor_of(saved.program)
+        with alone(device) as team, stored(table, study, team, scratch, progress=progress, by=groups, hashes=hashes) as store:
             as_spelt = study.model_copy(update={"arms": trained.arms})  # by the model
             question = ask(Job(store, study.outcome, progress=progress), as_spelt)
             result = judge(

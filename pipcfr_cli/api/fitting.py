@@ -19,7 +19,7 @@ from pipcfr_cli.encoding.views import viewed
 from pipcfr_cli.engine import Job, Prediction, Rows, Store
 from pipcfr_cli.engine.checkpoint import Checkpoint
 from pipcfr_cli.engine.store import CHUNK_ROWS, as_array, in_full_precision
-from pipcfr_cli.engine.team import choose_device, join
+from pipcfr_cli.engine.team import join
 from pipcfr_cli.evaluation.judge import judge
 from pipcfr_cli.evaluation.missingness import showing_who_is_missing
 from pipcfr_cli.evaluation.scored import PredictRows
@@ -45,7 +45,7 @@ def run(
 ) -> Model:
     identity, hashes = {"data": study.fingerprint, "settings": settings.model_dump(exclude_none=True)}, RowHashes()
     with (
-        join(choose_device(on.device)) as team,
+        join(on.device) as team,
         Checkpoint(outputs.checkpoint, identity, team, resume) as checkpoint,
         stored(table, study, team, on.scratch, settings.seed, on.progress, hashes=hashes) as store,
         stored(history.table, history.study, team, on.scratch, settings.seed, on.progress)

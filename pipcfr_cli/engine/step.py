@@ -21,7 +21,8 @@ def fast_precision(device: torch.device, work: float) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device) >= (8, 0)
     else:
-        native = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+        capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch does not say
+        native = capabilities.get("avx512_bf16", False) and torch.backends.mkldnn.is_available()
     return torch.bfloat16 if native and work >= BFLOAT16_WORK else torch.float32
 
 

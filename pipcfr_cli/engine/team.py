@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, distributed
 
 from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.precision import full_precision
 
 T = TypeVar("T")
 
@@ -53,15 +54,22 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 @contextmanager
-def join(device: torch.device) -> Iterator[Team]:
-    """The team that torchrun started, or this process alone."""
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+def alone(device_name: str) -> Iterator[Team]:
+    """This process by itself. Its GPU is the current one meanwhile, since graphs and seeds go to that."""
+    device = choose_device(device_name)
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), full_precision():
         yield Team(device)
-        return
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield Team(device, distributed.get_rank(), distributed.get_world_size())
-    finally:
-        distributed.destroy_process_group()
+
+
+@contextmanager
+def join(device_name: str) -> Iterator[Team]:
+    """The team that torchrun started, or this process alone."""
+    with alone(device_name) as team:
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            yield team
+            return
+        distributed.init_process_group("nccl" if team.device.type == "cuda" else "gloo")
+        try:
+            yield Team(team.device, distributed.get_rank(), distributed.get_world_size())
+        finally:
+            distributed.destroy_process_group()

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from pipcfr_cli.core.precision import full_precision
 from pipcfr_cli.model.operations import ELEMENTWISE, ROWS, VIEWS, Dims, Operation, perform, shape_of
 
 CHUNK_CELLS = {"cpu": 1 << 19, "gpu": 1 << 26}  # in the widest array: what stays in cache, or keeps a GPU busy
@@ -68,7 +70,8 @@ class Program:
         size = max(CHUNK_CELLS["gpu" if device else "cpu"] // self._widest, FEWEST_CHUNK_ROWS)
         found = {name: np.empty((self.size(name), x.shape[1]), np.float32) for name in self.outputs}
         for rows in (slice(start, start + size) for start in range(0, x.shape[1], size)):
-            values = self._run(xp, xp.asarray(x[:, rows], device=device), constants)
+            with full_precision() if device else nullcontext():
+                values = self._run(xp, xp.asarray(x[:, rows], device=device), constants)
             for name, number in self.outputs.items():
                 found[name][:, rows] = values[number].cpu() if device else values[number]
         return found

@@ -57,7 +57,7 @@ class RandomEffects:
     def without_own(self, rows: Residuals) -> Tensor:
         """The levels, which in a small group are as its other rows give them."""
         fitted, leverage = self(rows.groups, rows.values.shape[1]), sum(part.leverage(rows) for part in self.parts)
-        return fitted - (rows.values - fitted) * torch.as_tensor(leverage).reshape(-1, 1)
+        return fitted - (rows.values - fitted) * torch.as_tensor(leverage, device=fitted.device).reshape(-1, 1)
 
 
 class Intraclass(NamedTuple):

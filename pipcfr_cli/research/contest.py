@@ -13,7 +13,7 @@ from pipcfr_cli.core import InputError, Settings, files
 from pipcfr_cli.encoding import Study
 from pipcfr_cli.engine import Job, Store
 from pipcfr_cli.engine.store import as_array
-from pipcfr_cli.engine.team import Team, choose_device
+from pipcfr_cli.engine.team import alone
 from pipcfr_cli.evaluation.matching import matched_sums
 from pipcfr_cli.evaluation.scored import Scorer
 from pipcfr_cli.methods.result import Fit
@@ -32,8 +32,8 @@ LEAST_OUTCOMES = 5  # of each arm, both held out and not
 def hold_contest(
     table: Table, study: Study, entrants: Sequence[Settings], matched: Matching | None, on: Resources
 ) -> Comparison:
-    team, seed = Team(choose_device(on.device)), entrants[0].seed
-    with stored(table, study, team, on.scratch, seed, on.progress) as whole:
+    seed = entrants[0].seed
+    with alone(on.device) as team, stored(table, study, team, on.scratch, seed, on.progress) as whole:
         held_out_rows = _count_held_out(whole, table, study)
         question = ask(Job(whole, study.outcome, Settings(seed=seed), progress=on.progress), study)
         whole, kept = question.job.store, study.rows - held_out_rows

@@ -17,7 +17,7 @@ from pipcfr_cli.encoding import Study, encode_batch, encode_rows, survey
 from pipcfr_cli.encoding.rows import Encoded, joined
 from pipcfr_cli.engine import Job, Rows, Store
 from pipcfr_cli.engine.store import as_array, in_full_precision
-from pipcfr_cli.engine.team import Team, choose_device
+from pipcfr_cli.engine.team import alone
 from pipcfr_cli.research.ledger import Result, Run
 from pipcfr_cli.research.plans import REGRESSIONS
 from pipcfr_cli.research.simulate import held_back, simulate
@@ -43,7 +43,8 @@ def run_draw(runs: Sequence[Run], device: str, scratch: Path | None) -> Iterator
     table = open_table(frame.filter(~tested))
     study = survey(table, load_roles(simulation.roles))
     with (
-        stored(table, study, Team(choose_device(device)), scratch, draw.seed) as store,
+        alone(device) as team,
+        stored(table, study, team, scratch, draw.seed) as store,
         files.scratch(scratch, study.rows * store.shape.row_bytes) as folder,
     ):
         quartered = Quartered(encode_rows(table, study), study.rows, store.shape, folder, store.team, draw.seed)

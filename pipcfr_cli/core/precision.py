@@ -1,0 +1,23 @@
+"""Products of float32 matrices keep all their digits, whatever a Python caller has told torch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """TF32 keeps three digits, too few for sums of squares. The caller's choice is put back afterwards."""
+    import torch
+
+    backends = (torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None))
+    chosen = {backend: precision for backend in backends if (precision := getattr(backend, "fp32_precision", None))}
+    overall = "highest"
+    with suppress(RuntimeError):  # torch has no overall answer once a backend has been set by itself
+        overall = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(overall)
+        for backend, precision in chosen.items():
+            backend.fp32_precision = precision  # type: ignore[union-attr]
