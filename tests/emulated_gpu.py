@@ -31,7 +31,8 @@ FACTORIES = {"zeros", "ones", "full", "empty", "eye", "arange", "linspace", "ran
 RANDOM = ("rand", "uniform", "normal", "bernoulli", "dropout", "multinomial", "exponential")
 PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "mv", "dot", "einsum"}
 NO_HOST_SCALARS = PRODUCTS | {"cat", "stack", "hstack", "vstack", "column_stack", "searchsorted"}
-NO_WORK = {"__get__", "__set__", "__len__", "__hash__", "size", "dim", "numel", "view_as", "expand_as", "_parse_to"}
+NO_WORK = {"__get__", "__set__", "__len__", "__hash__", "size", "dim", "numel", "view_as", "expand_as"}
+NO_WORK |= {"_parse_to", "_has_compatible_shallow_copy_type"}  # in `Module.to`
 
 
 def place(tensor):

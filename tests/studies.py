@@ -25,9 +25,8 @@ def study(rows=1000, arms=2, seed=0):
     y = (0.5 * x[:, 0] + arm * effect(x) + 0.3 * luck).astype(np.float32)
     ones, position = np.ones(rows, np.float32), np.arange(rows)
     nothing = x[:, :0]
-    return Encoded(
-        x, s, arm, y, ones > 0, ones, nothing, position % CLUSTERS, position, nothing, nothing.astype(int), 0 * arm
-    )
+    unused = {"subgroups": nothing, "groups": nothing.astype(int), "auxiliary": nothing, "fold": 0 * arm}
+    return Encoded(x, s, arm, y, ones > 0, ones, nothing, position % CLUSTERS, position, **unused)
 
 
 def effect(x):

@@ -10,11 +10,13 @@ from studies import NEW_X, effect, make_job, pehe, saved, study
 
 import pipcfr_cli as pipcfr
 from pipcfr_cli import methods
+from pipcfr_cli.core.precision import full_precision
 from pipcfr_cli.core.settings import CATALOGUE
 from pipcfr_cli.engine import Team, step, store
 from pipcfr_cli.engine.checkpoint import Checkpoint
 from pipcfr_cli.engine.prediction import predictor_of
 from pipcfr_cli.engine.team import alone
+from pipcfr_cli.research.compare import compare
 
 REAL = torch.cuda.is_available()
 GPU = Team(torch.device("cuda", 0))
@@ -79,7 +81,7 @@ def test_the_default_learns_scores_and_is_judged_on_the_gpu_as_on_the_cpu(tmp_pa
     learned_on_cpu = pipcfr.predict(new, pipcfr.train(rows, roles, device="cpu"))["ite"]
     assert (on_gpu - learned_on_cpu).abs().mean() < 0.25 * on_cpu.std()  # the networks draw other random numbers
     judged = [pipcfr.evaluate(new, model, matched="knn", by="x0", device=device) for device in (last_gpu(), "cpu")]
-    assert judged[0].arms["1"].ate.value == pytest.approx(judged[1].arms["1"].ate.value, abs=0.02)
+    assert judged[0].arms["1"].ate.estimate == pytest.approx(judged[1].arms["1"].ate.estimate, abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -95,13 +97,13 @@ def test_the_default_learns_scores_and_is_judged_on_the_gpu_as_on_the_cpu(tmp_pa
 def test_each_question_finds_the_benefit_on_the_gpu(roles, with_history):
     history = table(seed=2) if with_history else None
     model = pipcfr.train(table(), ROLES | roles, history=history, device="cuda", epochs=1)
-    assert list(model.summary.arms.values())[-1].ate.value > 0
+    assert list(model.summary.arms.values())[-1].ate.estimate > 0
     on_gpu, on_cpu = (pipcfr.predict(table(seed=1), model, device=device).to_numpy() for device in ("cuda", "cpu"))
     np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-3)
 
 
 def test_methods_are_compared_on_a_gpu_that_is_not_the_current_one():
-    comparison = pipcfr.compare(table(), ROLES, methods=["tarnet"], device=last_gpu(), epochs=1)
+    comparison = compare(table(), ROLES, methods=["tarnet"], device=last_gpu(), epochs=1)
     assert [standing.method for standing in comparison.methods] == ["tarnet"]
     assert torch.cuda.current_device() == 0
 
@@ -131,13 +133,14 @@ def test_a_run_on_streamed_blocks_resumes_to_the_same_predictions(tmp_path, monk
 
 
 @pytest.mark.parametrize("by_backend", [False, True])
-def test_tf32_is_off_during_a_run_and_back_on_after_it(monkeypatch, by_backend):
+def test_tf32_is_off_during_a_run_and_back_on_after_it(by_backend):
     matmul = torch.backends.cuda.matmul
     name, allowed = ("fp32_precision", "tf32") if by_backend else ("allow_tf32", True)
-    monkeypatch.setattr(matmul, name, allowed)
-    with alone("cuda"):
-        assert not matmul.allow_tf32 and matmul.fp32_precision == "ieee"
-    assert getattr(matmul, name) == allowed
+    with full_precision():  # to leave torch as it was
+        setattr(matmul, name, allowed)
+        with alone("cuda"):
+            assert not matmul.allow_tf32 and matmul.fp32_precision == "ieee"
+        assert getattr(matmul, name) == allowed
 
 
 PLANTED = {
@@ -171,7 +174,7 @@ def test_a_fault_planted_in_the_training_step_is_caught(tmp_path, monkeypatch, f
 def test_a_run_that_does_not_make_its_gpu_the_current_one_is_caught(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device", nullcontext)
     with pytest.raises(RuntimeError, match="captured on cuda:0"):
-        pipcfr.train(table(), ROLES, method="tarnet", epochs=1, device="cuda:1")
+        pipcfr.train(table(100), ROLES, method="tarnet", epochs=1, device="cuda:1")
 
 
 @only_emulated

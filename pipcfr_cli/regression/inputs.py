@@ -143,7 +143,7 @@ def chunks(store: Store, limit: int | None, with_s: bool) -> Iterator[Rows]:
 def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
     """Sums of the rows of `values` by `index`, in a fixed order: a GPU's index_add would not repeat."""
     if values.is_cuda:
-        return (torch.arange(size, device=index.device)[:, None] == index).to(values.dtype) @ values
+        return torch.tensordot((torch.arange(size, device=index.device)[:, None] == index).to(values.dtype), values, 1)
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
 
 
