@@ -48,6 +48,10 @@ def tensors_in(values):
             yield from tensors_in(value)
 
 
+def overwrites(name):
+    return name not in READS and (name.startswith(("__i", "__set")) or (name.endswith("_") and name[-2] != "_"))
+
+
 def caller():
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals["__name__"].partition(".")[0] in (__name__, "torch", "contextlib"):
@@ -79,7 +83,9 @@ class Graph(TorchDispatchMode):
             if kernel is not torch.ops.aten.index.Tensor:  # it waits only for masks, which `_index` sees
                 self.gpu.wait()
         given = dict(zip((each.name for each in kernel._schema.arguments), args, strict=False)) | kwargs
-        written = [given[each.name] for each in kernel._schema.arguments if each.alias_info and each.alias_info.is_write]
+        written = [
+            given[each.name] for each in kernel._schema.arguments if each.alias_info and each.alias_info.is_write
+        ]
         if kernel.is_view or torch.Tag.inplace_view in kernel.tags:
             return kernel(*args, **kwargs)
         self.overwritten += [(tensor.data, tensor.clone()) for tensor in tensors_in(written)]
@@ -157,12 +163,11 @@ class EmulatedGpu(TorchFunctionMode):
             for tensor in tensors_in([result] if devices else []):
                 tensor.untyped_storage().place = CPU
             return result
-        if name in WAITING or name in FROM_HOST or (name == "where" and len(args) == 1):
-            self.wait()
-        elif name == "repeat_interleave" and len(tensors) == len(args) and "output_size" not in kwargs:
+        ragged = name == "repeat_interleave" and isinstance(args[:2][-1], Tensor) and "output_size" not in kwargs
+        if name in WAITING or name in FROM_HOST or ragged or (name == "where" and len(args) == 1):
             self.wait()
         with self.drawing_on(device) if name.startswith(RANDOM) else nullcontext():
-            return self._run(device, lambda: function(*args, **kwargs), in_place=name.endswith("_"))
+            return self._run(device, lambda: function(*args, **kwargs), in_place=overwrites(name))
 
     def _run(self, device, work, in_place=False):
         graph = self.thread.capturing
@@ -173,7 +178,7 @@ class EmulatedGpu(TorchFunctionMode):
         made = [tensor for tensor in tensors_in([result]) if place(tensor) == CPU]
         for tensor in made:
             tensor.untyped_storage().place = device
-        if made or (in_place and not isinstance(result, Tensor)) or (in_place and result._base is None):
+        if made or in_place:
             self.operations[caller()] += 1
         return result
 
@@ -182,9 +187,9 @@ class EmulatedGpu(TorchFunctionMode):
             raise TypeError("can't convert a cuda tensor to numpy. Use Tensor.cpu() to copy it to host memory first.")
         if name in PRODUCTS and not tensors[0].is_floating_point():
             raise RuntimeError(f"{name} on cuda is not implemented for {tensors[0].dtype}")
-        overwrites = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
         for position, tensor in enumerate(tensors[:1] if name == "tensor_split" else tensors):
-            if place(tensor) == CPU and (tensor.dim() or name in NO_HOST_SCALARS or (overwrites and position == 0)):
+            is_scalar = not (tensor.dim() or name in NO_HOST_SCALARS or (overwrites(name) and position == 0))
+            if place(tensor) == CPU and not is_scalar:
                 devices.add(CPU)
         if len(devices) > 1:
             raise RuntimeError(f"Expected all tensors to be on the same device, but {name} got {devices}")
@@ -292,7 +297,9 @@ def emulated_gpu():
     with (
         patch.multiple(torch.cuda, **gpu.cuda()),
         patch.object(torch, "Generator", Generator),
-        patch.object(ThreadPoolExecutor, "submit", lambda pool, *args, **kwargs: submit(pool, in_thread, *args, **kwargs)),
+        patch.object(
+            ThreadPoolExecutor, "submit", lambda pool, *args, **kwargs: submit(pool, in_thread, *args, **kwargs)
+        ),
         gpu,
     ):
         yield gpu

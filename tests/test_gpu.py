@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from polars.testing import assert_frame_equal
 from studies import NEW_X, effect, make_job, pehe, saved, study
 
 import pipcfr_cli as pipcfr
@@ -98,8 +99,8 @@ def test_each_question_finds_the_benefit_on_the_gpu(roles, with_history):
     history = table(seed=2) if with_history else None
     model = pipcfr.train(table(), ROLES | roles, history=history, device="cuda", epochs=1)
     assert list(model.summary.arms.values())[-1].ate.estimate > 0
-    on_gpu, on_cpu = (pipcfr.predict(table(seed=1), model, device=device).to_numpy() for device in ("cuda", "cpu"))
-    np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-3)
+    on_gpu, on_cpu = (pipcfr.predict(table(seed=1), model, device=device) for device in ("cuda", "cpu"))
+    assert_frame_equal(on_gpu, on_cpu, abs_tol=1e-3)
 
 
 def test_methods_are_compared_on_a_gpu_that_is_not_the_current_one():

@@ -79,7 +79,10 @@ def evaluate(
         from pipcfr_cli.questions import ask
 
         hashes, predict = RowHashes(), predictor_of(saved.program)
-        with alone(device) as team, stored(table, study, team, scratch, progress=progress, by=groups, hashes=hashes) as store:
+        with (
+            alone(device) as team,
+            stored(table, study, team, scratch, progress=progress, by=groups, hashes=hashes) as store,
+        ):
             as_spelt = study.model_copy(update={"arms": trained.arms})  # by the model
             question = ask(Job(store, study.outcome, progress=progress), as_spelt)
             result = judge(
