@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from built import model_of
 
-from pipcfr_cli import export, load, predict, train
+from pipcfr_cli import explain, export, load, predict, train
 from pipcfr_cli.core import CATALOGUE
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
@@ -32,9 +32,12 @@ def run(path, table):
 
 @pytest.fixture
 def agree(tmp_path):
-    def check(model, table):
-        export(model, tmp_path / "model.onnx")
-        found, expected = run(tmp_path / "model.onnx", table), predict(table, model).select(pl.selectors.float())
+    def check(model, table, **options):
+        export(model, tmp_path / "model.onnx", **options)
+        found, expected = (
+            run(tmp_path / "model.onnx", table),
+            predict(table, model, **options).select(pl.selectors.float()),
+        )
         assert found.columns == expected.columns
         margin = 1e-4 * load(model).card.study.outcome.scale
         assert table.filter((abs(found.to_numpy() - expected.to_numpy()) > margin).any(1)).rows() == []
@@ -57,6 +60,22 @@ def test_the_default_model(agree, sample_data, sample_model, rows):
 def test_every_method(agree, method):
     table = pl.read_csv(RELEASED / "format-1/table.csv", n_rows=300).with_columns(pl.col("y") > 0)
     agree(train(table, RELEASED / "format-1/roles.yaml", method=method, epochs=1, members=1), table)
+
+
+def test_chosen_doses_and_uptake(agree):
+    random = np.random.default_rng(0)
+    x, dose, offered = random.normal(size=600), random.uniform(size=600), random.integers(2, size=600)
+    took = offered * (random.random(600) < 0.7)
+    table = pl.DataFrame(
+        {"x": x, "dose": dose, "offered": offered, "took": took, "y": (dose + took) * x + np.sin(9 * x)}
+    )
+    dosed = train(table, {"X": "x", "T": "dose", "Y": "y", "dose": True})
+    agree(dosed, table, doses=[0.3, "0.70"])
+    parts = explain(table, dosed, doses=[0.3])
+    assert (parts["base_0.3"] + parts["x_0.3"]).to_numpy() == pytest.approx(
+        predict(table, dosed, doses=[0.3])["ite_0.3"]
+    )
+    agree(train(table, {"X": "x", "T": "offered", "Y": "y", "uptake": "took"}), table)
 
 
 def test_odd_labels_in_any_spelling(agree):

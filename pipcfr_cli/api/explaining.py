@@ -2,31 +2,37 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from pipcfr_cli.api.common import paths_among
-from pipcfr_cli.api.frames import like_input
-from pipcfr_cli.core import InputError, Progress, files, silent
+from pipcfr_cli.api.row_by_row import checked_output, like_input, open_x
+from pipcfr_cli.core import InputError, Progress, silent
 from pipcfr_cli.core.names import distinct
 from pipcfr_cli.evaluation.story import ArmStory, Reason, Story
 from pipcfr_cli.model.columns import Receipt
+from pipcfr_cli.model.doses import at_doses
 from pipcfr_cli.model.explaining import Explainer
 from pipcfr_cli.model.file import Location, Model, load
 from pipcfr_cli.model.scoring import Predictor
-from pipcfr_cli.tables import Batch, CsvOptions, Source, check_format, in_threads, open_table, write_table
+from pipcfr_cli.tables import Batch, CsvOptions, Source, in_threads, write_table
 from pipcfr_cli.tables.cells import is_missing
 
 PIECE_ROWS = 16_384  # so that even a table of one batch keeps several threads busy
 
 
-def explain(data: Source, model: Model | Location, *, keep: Sequence[str] = (), csv: CsvOptions | None = None) -> Any:
+def explain(
+    data: Source,
+    model: Model | Location,
+    *,
+    keep: Sequence[str] = (),
+    doses: Sequence[str | float] = (),
+    csv: CsvOptions | None = None,
+) -> Any:
     """For each row, `base` and each column's contribution, which add up to `ite`. pandas in gives pandas out."""
-    return like_input(pl.concat(Inquiry(data, model, keep, csv).frames()), data)
+    return like_input(pl.concat(Inquiry(data, at_doses(load(model), doses), keep, csv).frames()), data)
 
 
 def write_explanations(
@@ -35,16 +41,14 @@ def write_explanations(
     out: Location | None = None,
     *,
     keep: Sequence[str] = (),
+    doses: Sequence[str | float] = (),
     csv: CsvOptions | None = None,
     progress: Progress = silent,
 ) -> Receipt:
     """Stream them to `out`: by default explanations.csv or explanations.parquet, as `data` is."""
-    inquiry, rows = Inquiry(data, model, keep, csv), 0
+    inquiry, rows = Inquiry(data, at_doses(load(model), doses), keep, csv), 0
     table = inquiry.table
-    out = Path(out or ("explanations.csv" if table.suits_csv else "explanations.parquet"))
-    check_format(out)
-    if str(out) != "-":
-        files.check_outputs([out], [*table.paths, *paths_among(model)])
+    out = checked_output(out, "explanations", table, model)
     with write_table(out) as write, closing(inquiry.frames()) as frames:
         for frame in frames:
             write(frame)
@@ -53,22 +57,24 @@ def write_explanations(
     return Receipt(rows=rows, out=out, warnings=table.notes)
 
 
-def explain_row(data: Source, model: Model | Location, id: object, *, csv: CsvOptions | None = None) -> Story:
+def explain_row(
+    data: Source,
+    model: Model | Location,
+    id: object,
+    *,
+    doses: Sequence[str | float] = (),
+    csv: CsvOptions | None = None,
+) -> Story:
     """The story of the first row with this id; or, where there is no id column, of the row of this number from 1."""
-    return Inquiry(data, model, (), csv).story(str(id).strip())
+    return Inquiry(data, at_doses(load(model), doses), (), csv).story(str(id).strip())
 
 
 class Inquiry:
     """A table to explain, checked against the model."""
 
-    def __init__(self, data: Source, model: Model | Location, keep: Sequence[str], csv: CsvOptions | None) -> None:
-        self.model = load(model)
-        self.study, keep = self.model.card.study, [keep] if isinstance(keep, str) else keep
-        self.table = open_table(data, [*self.study.x.sources, *self.study.roles.ids, *keep], csv)
-        header = self.table.header
-        header.require(self.study.x.sources)
-        wanted = [*(name for name in self.study.roles.ids if name in header), *keep]
-        self.carried = list(dict.fromkeys(name for pattern in wanted for name in header.match(pattern)))
+    def __init__(self, data: Source, model: Model, keep: Sequence[str], csv: CsvOptions | None) -> None:
+        self.model, self.study = model, model.card.study
+        self.table, self.carried = open_x(data, self.study, keep, csv)
         self.layout = Predictor(self.model).columns
 
     def frames(self) -> Generator[pl.DataFrame, None, None]:
@@ -89,7 +95,7 @@ class Inquiry:
             yield from in_threads(explained, pieces)
 
     def story(self, wanted: str) -> Story:
-        row, sources = self._find(wanted), self.study.x.sources
+        row, sources, roles = self._find(wanted), self.study.x.sources, self.study.roles
         base, contributions = Explainer(self.model)(self.study.x.encode(row).values.T)
         (predicted,) = (frame.row(0, named=True) for frame in Predictor(self.model).frames([row]))
         values = [None if is_missing(cell)[0] else cell[0].strip() for cell in map(row.text, sources)]
@@ -109,7 +115,8 @@ class Inquiry:
             )
         return Story(
             row=f"{self.carried[0] if self.carried else 'row'} {wanted}",
-            outcome=self.study.roles.Y,
+            outcome=f"{roles.Y} free of the event, within the horizon," if roles.event else roles.Y,
+            if_taken=bool(roles.uptake),
             control=self.study.arms[0],
             arms=arms,
             caution=predicted["caution"],

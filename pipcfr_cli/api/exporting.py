@@ -1,11 +1,13 @@
 """Write a model as ONNX."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from pipcfr_cli.api.common import paths_among
 from pipcfr_cli.core import InputError, files, require_extra
+from pipcfr_cli.model.doses import at_doses
 from pipcfr_cli.model.file import Location, Model, load
 
 INPUTS = {
@@ -23,12 +25,12 @@ class Exported(BaseModel):
     warnings: list[str]
 
 
-def export(model: Model | Location, out: Location = "model.onnx") -> Exported:
+def export(model: Model | Location, out: Location = "model.onnx", *, doses: Sequence[str | float] = ()) -> Exported:
     """The file takes the columns of X as they are, and gives the numeric columns of `predict`."""
     require_extra("onnx", "Export")
     from pipcfr_cli.model.onnx.assembly import assemble
 
-    path, loaded = Path(out), load(model)
+    path, loaded = Path(out), at_doses(load(model), doses)
     if path.suffix.lower() != ".onnx":
         raise InputError(f"Cannot tell what format {path} should have. End its name with .onnx.")
     files.check_outputs([path], paths_among(model))

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pipcfr_cli.api.common import Resources, paths_among, scoring_device
-from pipcfr_cli.api.frames import like_input
+from pipcfr_cli.api.common import Resources, scoring_device
+from pipcfr_cli.api.row_by_row import checked_output, like_input, open_x
 from pipcfr_cli.core import Progress, files, silent
 from pipcfr_cli.evaluation.concerns import about_cautions, about_targeting
 from pipcfr_cli.model.columns import PredictionColumns, Receipt
@@ -19,7 +19,7 @@ from pipcfr_cli.model.drift import about_drift, find_drift
 from pipcfr_cli.model.file import Location, Model, load
 from pipcfr_cli.model.policy import Policy, Recommender
 from pipcfr_cli.model.scoring import Predictor
-from pipcfr_cli.tables import CsvOptions, Source, check_format, open_table, write_table
+from pipcfr_cli.tables import CsvOptions, Source, write_table
 from pipcfr_cli.tables.spill import Spill
 
 
@@ -59,10 +59,7 @@ def write_predictions(
 ) -> Receipt:
     """Stream the predictions to `out`: by default predictions.csv or predictions.parquet, as `data` is."""
     request = Request(data, at_doses(load(model), doses), keep, policy, csv)
-    out = Path(out or ("predictions.csv" if request.table.suits_csv else "predictions.parquet"))
-    check_format(out)
-    if str(out) != "-":
-        files.check_outputs([out], [*request.table.paths, *paths_among(model)])
+    out = checked_output(out, "predictions", request.table, model)
     with write_table(out) as write, closing(request.frames(Resources(device, scratch, progress))) as frames:
         for frame in frames:
             write(frame)
@@ -78,13 +75,7 @@ class Request:
         self.model, self.policy = model, policy and policy.per_arm(model.card.study)
         card = self.model.card
         self.study, self.receipt = card.study, Receipt(warnings=about_targeting(card.summary) if policy else [])
-        identity = self.study.roles.ids
-        keep = [keep] if isinstance(keep, str) else keep
-        self.table = open_table(data, [*self.study.x.sources, *identity, *keep], csv)
-        header = self.table.header
-        header.require(self.study.x.sources)
-        wanted = [*(name for name in identity if name in header), *keep]
-        self.carried = list(dict.fromkeys(name for pattern in wanted for name in header.match(pattern)))
+        self.table, self.carried = open_x(data, self.study, keep, csv)
         self.layout = PredictionColumns(self.study)
         self.layout.check(self.carried)
 

@@ -20,7 +20,8 @@ def explain(
     model: options.ModelFile = options.MODEL_FILE,
     out: Annotated[Path | None, Option(metavar="FILE", help=ABOUT_OUT)] = None,
     row: Annotated[str | None, Option("--id", metavar="VALUE", help=ABOUT_ID)] = None,
-    keep: Annotated[list[str] | None, Option(metavar="COL", help="A column to copy over; may be repeated.")] = None,
+    keep: options.Keep = None,
+    dose: options.Doses = None,
     as_json: options.Json = False,
     threads: options.Threads = None,
     csv: options.Csv,
@@ -29,13 +30,15 @@ def explain(
     if row is not None:
         if out or keep:
             raise InputError("--id prints one row's story, and writes no file. Leave out --out and --keep.")
-        story = pipcfr_cli.explain_row(data, model, row, csv=csv)
+        story = pipcfr_cli.explain_row(data, model, row, doses=dose or [], csv=csv)
         return print_json(story.model_dump(mode="json")) if as_json else say(str(story))
     piped = str(out) == "-"
     if piped and as_json:
         raise InputError("--out - and --json would both use standard output. Leave one out.")
     with showing_progress() as progress:
-        receipt = pipcfr_cli.write_explanations(data, model, out, keep=keep or [], csv=csv, progress=progress)
+        receipt = pipcfr_cli.write_explanations(
+            data, model, out, keep=keep or [], doses=dose or [], csv=csv, progress=progress
+        )
     warn(*receipt.warnings)
     if as_json:
         print_json(receipt.model_dump(mode="json", include={"rows", "out", "warnings"}))
@@ -47,10 +50,11 @@ def export(
     *,
     model: options.ModelFile = options.MODEL_FILE,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="Where to write it.")] = Path("model.onnx"),
+    dose: options.Doses = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a model as ONNX, encoding included, to score with onnxruntime alone."""
-    written = pipcfr_cli.export(model, out)
+    written = pipcfr_cli.export(model, out, doses=dose or [])
     warn(*written.warnings)
     if as_json:
         return print_json(written.model_dump(mode="json"))

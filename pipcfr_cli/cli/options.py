@@ -36,6 +36,8 @@ Json = Annotated[bool, Option("--json", metavar="", help="Print one JSON object 
 Earlier = Annotated[str | None, Option(metavar="DATA", help="Earlier rows with S and Y, where Y has not arrived.")]
 ModelFile = Annotated[Path, Option("--model", metavar="FILE", help="A model from `pipcfr train`.")]
 Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with charts.")]
+Keep = Annotated[list[str] | None, Option(metavar="COL", help="A column to copy over; may be repeated.")]
+Doses = Annotated[list[str] | None, Option(metavar="D", help="A dose to score; may be repeated.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same numbers.")]
 Matched = Annotated[Matching | None, Option(help="Errors against matched rows, a noisy stand-in for the truth.")]
 Epochs = Annotated[int | None, tuning("N", "The most passes over the data.")]

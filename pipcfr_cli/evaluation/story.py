@@ -27,6 +27,7 @@ class ArmStory(BaseModel):
 class Story(BaseModel):
     row: str
     outcome: str
+    if_taken: bool  # whether the treatment was only offered, and the effect is of taking it
     control: str
     arms: dict[str, ArmStory]
     caution: str | None
@@ -46,8 +47,9 @@ class Story(BaseModel):
         ends = [number(end, digits) for end in (arm.ite_low, arm.ite_high) if end is not None]
         interval = f" (95% interval of the effect: {' to '.join(ends)})" if ends else ""
         expected = change(arm.ite, f"raise {self.outcome} by", f"lower {self.outcome} by")
+        taken = ", if it is taken up," * self.if_taken
         lines = [
-            f"For {self.row}, '{label}' in place of '{self.control}' is expected to {expected}{interval}.",
+            f"For {self.row}, '{label}' in place of '{self.control}'{taken} is expected to {expected}{interval}.",
             f"The effect for an average row is {number(arm.base, digits)}.",
         ]
         told = [reason for reason in arm.reasons[:MOST_REASONS] if abs(reason.contribution) > LEAST_REASON * largest]
