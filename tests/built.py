@@ -17,7 +17,7 @@ def model_of(table, *effects, y=None, **roles):
     effects = effects or [lambda x: np.random.default_rng(0).normal(size=(1, len(x))) @ x]
     arms, rows = len(effects) + 1, np.arange(len(table))
     whole = table.with_columns(arm=pl.Series(rows % arms), gain=pl.Series(np.sin(rows) if y is None else y))
-    columns = [name for name in table.columns if name != roles.get("id")]
+    columns = [name for name in table.columns if name != roles.get("count")]
     study = survey(open_table(whole), load_roles({"X": columns, "T": "arm", "Y": "gain", "control": 0, **roles}))
 
     def program(x):

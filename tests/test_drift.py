@@ -59,6 +59,13 @@ def test_a_changed_column_is_named_alone(drift, column, changed, change, words):
     assert words in receipt.warnings[-1]
 
 
+def test_a_table_of_counts_is_not_taken_for_a_sample(tmp_path):
+    table = pl.DataFrame({"plan": ["basic", "plus", "plus", "basic"] * 100, "people": [20, 1, 1, 20] * 100})
+    model = model_of(table, count="people")
+    assert write_predictions(table, model, tmp_path / "out.csv").drift == []
+    assert write_predictions(table.drop("people"), model, tmp_path / "out.csv").drift[0].column == "plan"
+
+
 def test_a_released_model_notices_drift_too(pipcfr):
     folder = Path(__file__).parent / "released/format-1"
     words = ("--model", folder / "pipcfr.pipcfr", "--json")

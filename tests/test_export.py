@@ -121,6 +121,7 @@ def test_odd_labels_in_any_spelling(agree):
         None,
         "2024-03-01 00:00:00",
     ]
+    labels += ["two\nlines", "é" * 500]
     for known in ([*labels, "2024-03-01"], [*labels, None]):
         for scarce in ([], ["once"]):
             agree(model_of(pl.DataFrame({"a b/é": known * 6 + scarce})), pl.DataFrame({"a b/é": labels + others}))

@@ -133,8 +133,10 @@ def test_scoring_needs_only_its_own_requirements(sample_model, sample_data, tmp_
     models = [(sample_model, sample_data / "new.csv")]
     models += [(model, model.with_name("table.csv")) for model in (ROOT / "tests/released").glob("*/*.pipcfr")]
     commands = [["predict", str(table), "--model", str(model), "--budget", "0.5"] for model, table in models]
+    commands += [["explain", str(sample_data / "new.csv"), "--model", str(sample_model)]]
     commands += [["inspect", str(sample_model)], ["train", "any.csv", "--schema", "roles.yaml"]]
     script = WITHOUT.format(absent=absent, commands=commands)
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.count("Wrote predictions") == len(models) and "format 2" in done.stdout, done.stderr
+    assert "Wrote explanations" in done.stdout, done.stderr
     assert "Training needs torch" in done.stderr and len(pl.read_csv(tmp_path / "predictions.csv"))

@@ -102,8 +102,10 @@ class Request:
             yield frame
         self.receipt.rows, self.receipt.cautions = predictor.rows, predictor.cautions
         self.receipt.warnings += [*self.table.notes, *about_cautions(predictor.cautions, predictor.rows)]
-        self.receipt.drift = find_drift(self.study, predictor.sums)
-        self.receipt.warnings += about_drift(self.receipt.drift)
+        count = self.study.roles.count
+        if not (count and count in self.table.header):  # counted rows are kinds of row, and not a sample of them
+            self.receipt.drift = find_drift(self.study, predictor.sums)
+            self.receipt.warnings += about_drift(self.receipt.drift)
 
     def _effects(self, frame: pl.DataFrame) -> np.ndarray:
         """Of assigning each arm: an offer acts only on those whom it moves."""
