@@ -79,9 +79,9 @@ class Graph(TorchDispatchMode):
 
     def __torch_dispatch__(self, kernel, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*kernel.tags}:
-            if kernel is not torch.ops.aten.index.Tensor:  # it waits only for masks, which `_index` sees
-                self.gpu.wait()
+        reads = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*kernel.tags}
+        if reads and kernel is not torch.ops.aten.index.Tensor:  # it waits only for masks, which `_index` sees
+            self.gpu.wait()
         given = dict(zip((each.name for each in kernel._schema.arguments), args, strict=False)) | kwargs
         written = [
             given[each.name] for each in kernel._schema.arguments if each.alias_info and each.alias_info.is_write

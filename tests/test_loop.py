@@ -152,7 +152,7 @@ from pipcfr_cli.engine import checkpoint
 
 folder, last_step = pathlib.Path(sys.argv[1]), int(sys.argv[2])
 store.BLOCK_BYTES, checkpoint.SECONDS_APART, checkpoint.TIME_SHARE = 30_000, 0, 1e9
-with team.join(torch.device("cpu")) as processes:
+with team.join("cpu") as processes:
     data = study(2000)
     share = part(data, (data.position < 500) == processes.leads)  # a quarter, and the rest
     job = make_job(folder, share, processes, rows=2000, method="pipcfr-paper", epochs=5, batch_size=100)

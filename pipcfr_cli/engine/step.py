@@ -21,7 +21,7 @@ def fast_precision(device: torch.device, work: float) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device) >= (8, 0)
     else:
-        capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch does not say
+        capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}  # newer torch
         native = capabilities.get("avx512_bf16", False) and torch.backends.mkldnn.is_available()
     return torch.bfloat16 if native and work >= BFLOAT16_WORK else torch.float32
 
