@@ -93,7 +93,8 @@ def stored(
     from pipcfr_cli.engine.store import Widths
 
     shape = Widths(study.x.width, study.s.width, len(study.arms))
-    with files.scratch(scratch, study.rows * shape.row_bytes // team.size) as folder:
+    with files.scratch(scratch, study.rows * shape.row_bytes * team.local_size // team.size) as folder:
+        team.gather(None)  # all check for room before any takes some
         extra, extra_columns = (by.codes, by.columns) if by else (None, [])
         batches = encode_rows(table, study, team.rank, team.size, progress, extra, extra_columns)
         yield Store(hashes.watching(batches) if hashes else batches, study.rows, shape, folder, team, seed)

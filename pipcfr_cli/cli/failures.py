@@ -2,15 +2,20 @@
 
 import os
 import sys
+import time
+from contextlib import suppress
 from typing import Any
 
 import typer
 from typer.core import TyperGroup
 
+from pipcfr_cli.api import leads
 from pipcfr_cli.cli.console import complain
 from pipcfr_cli.core import InputError
+from pipcfr_cli.core.processes import SharedError
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
+SECONDS_TO_TELL = 5  # for the first process to print a shared error, since torchrun stops all as soon as one ends
 
 
 class Commands(TyperGroup):
@@ -21,6 +26,10 @@ class Commands(TyperGroup):
             complain("Interrupted. No output was left half written.")
             raise typer.Exit(INTERRUPTED) from None
         except Exception as error:
+            if isinstance(error, SharedError) and not leads():
+                with suppress(KeyboardInterrupt):
+                    time.sleep(SECONDS_TO_TELL)
+                raise typer.Exit(BAD_INPUT) from None
             if not (known := explain(error)):
                 raise
             complain(known[0])

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -37,17 +38,27 @@ class Arms:
     def add(self, batch: Batch, observed: np.ndarray | bool = True, usable: np.ndarray | bool = True) -> None:
         """The masks say which rows have an outcome, and which count towards an arm's size."""
         labels = batch.labels(self._roles.T)
-        if len(self._first.keys() | labels.keys) > MAX_ARMS:
-            raise InputError(
-                f"{self._source}: the treatment {self._roles.T!r} has over {MAX_ARMS} different values, such as "
-                f"{listing(labels.texts[:4])}. If it is an amount, such as a price, add `dose: true` to the roles."
-            )
+        self._refuse_too_many(labels.keys, labels.texts)
         self._spellings.update(labels.counts())
         for code, key in enumerate(labels.keys):
             rows = labels.codes == code
             self._first.setdefault(key, batch.where(int(rows.argmax())))
             self._observed[key] += int(np.count_nonzero(rows & observed))
             self._usable[key] += int(np.count_nonzero(rows & usable))
+
+    def merge(self, other: "Arms") -> None:
+        self._refuse_too_many(other._first, list(other._spellings))
+        self._spellings.update(other._spellings)
+        self._first = other._first | self._first
+        self._observed.update(other._observed)
+        self._usable.update(other._usable)
+
+    def _refuse_too_many(self, keys: Iterable[str], texts: list[str]) -> None:
+        if len(self._first.keys() | keys) > MAX_ARMS:
+            raise InputError(
+                f"{self._source}: the treatment {self._roles.T!r} has over {MAX_ARMS} different values, such as "
+                f"{listing(texts[:4])}. If it is an amount, such as a price, add `dose: true` to the roles."
+            )
 
     @property
     def sizes(self) -> dict[str, tuple[int, int]]:

@@ -27,18 +27,25 @@ class Moments:
         self.least, self.most, self._between = math.inf, -math.inf, False
 
     def add(self, values: np.ndarray) -> None:
-        if not len(values):
+        if len(values):
+            part = Moments()
+            part.count, part.mean = len(values), float(values.mean())
+            part.least, part.most = float(values.min()), float(values.max())
+            part._squares = float(np.square(values - part.mean).sum())
+            part._zeros = len(values) - int(np.count_nonzero(values))
+            part._between = bool(((part.least < values) & (values < part.most)).any())
+            self.merge(part)
+
+    def merge(self, other: "Moments") -> None:
+        if not other.count:
             return
-        least, most = min(self.least, float(values.min())), max(self.most, float(values.max()))
-        inner = np.append(values, [self.least, self.most] if self.count else [])
-        self._between |= bool(((least < inner) & (inner < most)).any())
-        count, mean = self.count + len(values), float(values.mean())
-        self._squares += (
-            float(np.square(values - mean).sum()) + (mean - self.mean) ** 2 * self.count * len(values) / count
-        )
-        self.mean += (mean - self.mean) * (len(values) / count)
-        self.count, self.least, self.most = count, least, most
-        self._zeros += len(values) - int(np.count_nonzero(values))
+        count, gap = self.count + other.count, other.mean - self.mean
+        ends = (self.least, self.most, other.least, other.most)
+        self._squares += other._squares + gap**2 * self.count * other.count / count
+        self.mean += gap * (other.count / count)
+        self.count, self.least, self.most = count, min(self.least, other.least), max(self.most, other.most)
+        self._between |= other._between or any(self.least < end < self.most for end in ends)
+        self._zeros += other._zeros
 
     @property
     def varies(self) -> bool:
@@ -87,12 +94,24 @@ class Census:
             self.auxiliary.add(others[-1])
         if roles.cluster:
             others.append(hashes := hash_clusters(batch, roles.cluster))
-            self.cluster_hashes = np.union1d(self.cluster_hashes, hashes)[:COUNTED_CLUSTERS]
+            self._add_clusters(hashes)
         elif roles.id and not roles.count:
             ids = batch.series(roles.id)
             ids = ids.filter(~is_missing(ids)) if ids.dtype == pl.String else ids.drop_nulls().drop_nans()
             self._ids.add(ids.hash().to_numpy())
         return y, weight, others
+
+    def merge(self, other: "Census") -> None:
+        for own, others in zip(self._moments(), other._moments(), strict=True):
+            own.merge(others)
+        self._add_clusters(other.cluster_hashes)
+        self._ids.add(other._ids.hashes)
+
+    def _moments(self) -> list[Moments]:
+        return [self.outcome, self.weight, self.propensity_sum, self.auxiliary, *self.propensities.values()]
+
+    def _add_clusters(self, hashes: np.ndarray) -> None:
+        self.cluster_hashes = np.union1d(self.cluster_hashes, hashes)[:COUNTED_CLUSTERS]
 
     @property
     def ids_repeat(self) -> bool:

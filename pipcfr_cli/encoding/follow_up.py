@@ -1,7 +1,5 @@
 """Whether the rows of every arm were followed as far as the horizon."""
 
-from collections import defaultdict
-
 import numpy as np
 
 from pipcfr_cli.core.roles import Roles
@@ -13,13 +11,19 @@ FEWEST_FOLLOWED = 5
 class FollowUp:
     def __init__(self, roles: Roles) -> None:
         self._roles = roles
-        self._longest: dict[str, np.ndarray] = defaultdict(lambda: np.empty(0))  # by arm
+        self._longest: dict[str, np.ndarray] = {}  # by arm
 
     def add(self, batch: Batch, times: np.ndarray) -> None:
         labels = batch.labels(self._roles.T)
         for code, key in enumerate(labels.keys if self._roles.horizon else ()):
-            own = times[(labels.codes == code) & ~np.isnan(times)]
-            self._longest[key] = np.sort(np.append(self._longest[key], own))[-FEWEST_FOLLOWED:]
+            self._keep(key, times[(labels.codes == code) & ~np.isnan(times)])
+
+    def merge(self, other: "FollowUp") -> None:
+        for arm, times in other._longest.items():
+            self._keep(arm, times)
+
+    def _keep(self, arm: str, times: np.ndarray) -> None:
+        self._longest[arm] = np.sort(np.append(self._longest.get(arm, []), times))[-FEWEST_FOLLOWED:]
 
     def problems(self) -> list[str]:
         reach = {arm: times[0] for arm, times in self._longest.items() if len(times)}

@@ -28,6 +28,7 @@ class Measures:
     most: np.ndarray
     empty: np.ndarray
     sample: np.ndarray  # [columns, sampled rows]
+    positions: np.ndarray  # [sampled rows]
     tickets: np.ndarray  # [sampled rows]
     spellings: dict[str, Counter[str]]
     hashes: np.ndarray  # [rows] uint32, of each row's content
@@ -46,6 +47,7 @@ class Profile:
         self._rows = 0
         self._room = int(np.clip(SAMPLE_CELLS // max(count, 1), *SAMPLE_ROWS))
         self._sample, self._tickets, self._bar = np.empty((count, self._room)), np.empty(0, np.int64), 2**63 - 1
+        self._positions = np.empty(0, np.int64)  # of the sampled rows
 
     def measure(self, batch: Batch) -> Measures:
         tickets = scramble(batch.positions, seed=2**32)
@@ -65,14 +67,28 @@ class Profile:
             labels = batch.labels(name)
             spellings[name] = labels.counts()
             hashes += labels.lookup(checksum).astype(np.uint32) * _factor(name)
-        return Measures(least, most, empty, sample, tickets[sampled], spellings, hashes)
+        return Measures(least, most, empty, sample, batch.positions[sampled], tickets[sampled], spellings, hashes)
 
     def add(self, measures: Measures) -> None:
-        self._least, self._most = np.minimum(self._least, measures.least), np.maximum(self._most, measures.most)
-        self._rows += len(measures.hashes)
-        self._empty += measures.empty
-        self._keep(measures.sample, measures.tickets)
-        for name, spellings in measures.spellings.items():
+        self._count(len(measures.hashes), measures.least, measures.most, measures.empty, measures.spellings)
+        self._keep(measures.sample, measures.positions, measures.tickets)
+
+    def merge(self, other: "Profile") -> None:
+        """The sample becomes that of one pass over the rows of both, in the table's order."""
+        self._count(other._rows, other._least, other._most, other._empty, other.spellings)
+        self._bar = min(self._bar, other._bar)
+        self._keep(other._sample[:, : len(other._tickets)], other._positions, other._tickets)
+        order = self._positions.argsort()
+        self._positions, self._tickets = self._positions[order], self._tickets[order]
+        self._sample[:, : len(order)] = self._sample[:, order]
+
+    def _count(
+        self, rows: int, least: np.ndarray, most: np.ndarray, empty: np.ndarray, labels: dict[str, Counter[str]]
+    ) -> None:
+        self._least, self._most = np.minimum(self._least, least), np.maximum(self._most, most)
+        self._rows += rows
+        self._empty += empty
+        for name, spellings in labels.items():
             self.spellings[name].update(spellings)
             if len(self.spellings[name]) > MAX_LABELS:
                 raise InputError(
@@ -80,12 +96,13 @@ class Profile:
                     "If it is an id or free text, take it out of X and S."
                 )
 
-    def _keep(self, sample: np.ndarray, tickets: np.ndarray) -> None:
+    def _keep(self, sample: np.ndarray, positions: np.ndarray, tickets: np.ndarray) -> None:
         """A row is sampled if its ticket, a hash of its position, is under a bar that halves whenever too many are."""
         while np.count_nonzero(self._tickets <= self._bar) + np.count_nonzero(tickets <= self._bar) > self._room:
             self._bar //= 2
         old, new = self._tickets <= self._bar, tickets <= self._bar
         self._tickets = np.concatenate([self._tickets[old], tickets[new]])
+        self._positions = np.concatenate([self._positions[old], positions[new]])
         if not old.all():
             self._sample[:, : old.sum()] = self._sample[:, np.flatnonzero(old)]
         self._sample[:, old.sum() : len(self._tickets)] = sample[:, new]

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from pipcfr_cli.core import Progress, silent
+from pipcfr_cli.core.processes import share
 from pipcfr_cli.core.roles import Roles
 from pipcfr_cli.encoding.arms import Propensities, read_propensities
 from pipcfr_cli.encoding.doses import Bands
@@ -93,14 +94,14 @@ def encode_rows(
 
     `extra` gives [rows, k] numbers to carry along. It is called in order, on batches that have `extra_columns`.
     """
-    share = range(study.table_rows * rank // size, study.table_rows * (rank + 1) // size)
+    own = share(study.table_rows, rank, size)
     columns = [*study.roles.model_copy(update={"id": None}).columns, *extra_columns]
-    batches = viewed(table, study.roles, study.bands).batches(columns, study.x.width + study.s.width, rows=share)
+    batches = viewed(table, study.roles, study.bands).batches(columns, study.x.width + study.s.width, rows=own)
     for batch, encoded in in_threads(lambda batch: encode_batch(batch, study), batches):
         if extra:
             encoded.subgroups = np.asarray(extra(batch), np.float64)
         if len(batch):
-            progress("Encoding", int(batch.positions[-1]) + 1 - share.start, len(share))
+            progress("Encoding", int(batch.positions[-1]) + 1 - own.start, len(own))
         yield encoded
 
 

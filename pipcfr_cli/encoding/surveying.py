@@ -2,11 +2,14 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 
 from pipcfr_cli.core import FOLDS, InputError, Progress, listing, refuse, silent
+from pipcfr_cli.core.processes import ALONE, Processes, SharedError, share
 from pipcfr_cli.core.roles import Roles
 from pipcfr_cli.encoding.arms import Arms, Propensities, known_propensities
 from pipcfr_cli.encoding.census import Census
@@ -74,14 +77,14 @@ def survey(table: Table, roles: Roles, progress: Progress = silent) -> Study:
     return checked(table, roles, None, progress).accepted()
 
 
-def checked(table: Table, roles: Roles, history: Table | None, progress: Progress) -> Findings:
+def checked(table: Table, roles: Roles, history: Table | None, progress: Progress, processes: Processes = ALONE) -> Findings:
     """Like `examine`, but problems with names are reported before any row is read."""
     refuse(_resolved(table, roles, history)[2])
-    return examine(table, roles, progress, history)
+    return examine(table, roles, progress, history, processes)
 
 
-def examine(table: Table, roles: Roles, progress: Progress = silent, history: Table | None = None) -> Findings:
-    """It reads whatever columns it can find, and returns the problems."""
+def examine(table: Table, roles: Roles, progress: Progress = silent, history: Table | None = None, processes: Processes = ALONE) -> Findings:
+    """It reads whatever columns it can find, and returns the problems. Several processes call it `together`."""
     table, roles, problems = _resolved(table, roles, history)
     if (
         any(name not in table.header for name in (roles.T, roles.Y, roles.uptake, roles.event) if name)
@@ -91,13 +94,15 @@ def examine(table: Table, roles: Roles, progress: Progress = silent, history: Ta
     try:
         if history:
             check_columns(history, roles)
-        findings = _findings(table, roles, problems, None, progress, awaiting=history is not None)
+        findings = _findings(table, roles, problems, None, progress, awaiting=history is not None, processes=processes)
         if history and findings.study:
             findings.study, findings.history = survey_history(history, findings.study, progress)
         (findings.study.warnings if findings.study else findings.problems).extend(
             hints(roles, table.header, findings.rows)
         )
         return findings
+    except SharedError:
+        raise
     except InputError as error:
         return Findings(list(dict.fromkeys([*problems, str(error)])))
 
@@ -122,20 +127,42 @@ def resurvey(table: Table, trained: Outline, progress: Progress = silent) -> Stu
 
 
 def _findings(
-    table: Table, roles: Roles, problems: list[str], trained: Outline | None, progress: Progress, awaiting: bool = False
+    table: Table, roles: Roles, problems: list[str], trained: Outline | None, progress: Progress, awaiting: bool = False, processes: Processes = ALONE
 ) -> Findings:
     """Rows that share an id are a cluster, or a model would be judged on people whom it has already seen."""
     bands = trained.bands if trained else find_bands(viewed(table, roles, None), roles) if roles.dose else None
     table = viewed(table, roles, bands)
     first = _Survey(table, roles, problems, trained, bands, awaiting)
-    findings = first.run(progress)
+    findings = first.run(progress, processes)
     if findings.study and first.census.ids_repeat:
-        findings = _Survey(table, roles.model_copy(update={"cluster": roles.id}), [], trained, bands, awaiting).run(
-            progress
-        )
+        clustered = roles.model_copy(update={"cluster": roles.id})
+        findings = _Survey(table, clustered, [], trained, bands, awaiting).run(progress, processes)
         remark = f"The id {roles.id!r} repeats, so the rows of each id are taken as a cluster."
         (findings.study.warnings if findings.study else findings.problems).insert(0, remark)
     return findings
+
+
+def _own_batches(table: Table, columns: list[str], processes: Processes) -> Iterator[Batch]:
+    """A stretch of the rows. Where their number is not known, all processes read them and take turns at the batches."""
+    if table.rows is None:
+        return islice(table.batches(columns), processes.rank, None, processes.size)
+    return table.batches(columns, rows=share(table.rows, processes.rank, processes.size))
+
+
+@dataclass
+class _Totals:
+    rows: int = 0  # with a treatment
+    missing_treatment: int = 0
+    content: int = 0  # a sum of hashes, for `Study.content`
+    everything: int = 0  # and for `Study.fingerprint`
+    bad_cells: dict[str, str] = field(default_factory=dict)  # a message for each column that has any
+
+    def merge(self, other: "_Totals") -> None:
+        self.rows += other.rows
+        self.missing_treatment += other.missing_treatment
+        self.content += other.content
+        self.everything += other.everything
+        self.bad_cells = other.bad_cells | self.bad_cells
 
 
 class _Survey:
@@ -156,16 +183,16 @@ class _Survey:
         kinds |= find_kinds(table, [name for name in (*roles.X, *roles.S, roles.Y) if name not in kinds], roles.T)
         self.x, self.s = (Profile({name: kinds[name] for name in names}) for names in (roles.X, roles.S))
         self.arms, self.census = Arms(roles, table.name), Census(roles, outcome_is_words=kinds[roles.Y] == "label")
-        self.rows = self.missing_treatment = self.content = self.everything = 0
-        self.bad_cells: dict[str, str] = {}
+        self.totals = _Totals()
 
-    def run(self, progress: Progress) -> Findings:
-        for size, batch, measures in in_threads(self._measure, self.table.batches(self.roles.columns)):
-            self.rows, self.missing_treatment = self.rows + len(batch), self.missing_treatment + size - len(batch)
+    def run(self, progress: Progress, processes: Processes) -> Findings:
+        for size, batch, measures in in_threads(self._measure, _own_batches(self.table, self.roles.columns, processes)):
+            self.totals.merge(_Totals(len(batch), size - len(batch)))
             if measures:
                 self._add(batch, *measures)
-            progress("Reading", self.rows + self.missing_treatment, self.table.rows)
-        self.problems += [*self.bad_cells.values(), *self._problems()]
+            progress("Reading", (self.totals.rows + self.totals.missing_treatment) * processes.size, self.table.rows)
+        self._pool(processes)
+        self.problems += [*self.totals.bad_cells.values(), *self._problems()]
         try:
             study = self._study()
         except InputError as error:
@@ -173,7 +200,15 @@ class _Survey:
             study = None
         mean = self.census.outcome.mean if self.census.outcome.count else None
         kinds, empty_cells = {**self.x.kinds, **self.s.kinds}, self.x.empty_cells() | self.s.empty_cells()
-        return Findings(self.problems, study, self.missing_treatment, self.arms.sizes, mean, kinds, empty_cells)
+        return Findings(self.problems, study, self.totals.missing_treatment, self.arms.sizes, mean, kinds, empty_cells)
+
+    def _pool(self, processes: Processes) -> None:
+        """Every process merges the same shares in the same order, so all agree to the last digit."""
+        first, *others = processes.gather((self.x, self.s, self.arms, self.census, self.follow_up, self.totals))
+        for other in others:
+            for whole, part in zip(first, other, strict=True):
+                whole.merge(part)  # type: ignore[attr-defined]
+        self.x, self.s, self.arms, self.census, self.follow_up, self.totals = first
 
     def _measure(self, whole: Batch) -> tuple[int, Batch, tuple[Measures, Measures] | None]:
         batch = replace(with_treatment(whole, self.roles.T), problems={})
@@ -186,28 +221,27 @@ class _Survey:
         self.follow_up.add(batch, y)
         self.x.add(x)
         self.s.add(s)
-        self.bad_cells = (batch.problems or {}) | self.bad_cells
         hashes = _mix(_mix(batch.labels(self.roles.T).lookup(checksum), bits(y)), x.hashes)
-        self.content += int(hashes.sum())
+        content = int(hashes.sum())
         for numbers in (batch.positions, s.hashes, *(values.view(np.uint64) for values in (y, weight, *others))):
             hashes = _mix(hashes, numbers)
-        self.everything += int(hashes.sum())
+        self.totals.merge(_Totals(content=content, everything=int(hashes.sum()), bad_cells=batch.problems or {}))
 
     def _problems(self) -> list[str]:
-        name, roles, census = self.table.name, self.roles, self.census
-        if not self.rows + self.missing_treatment:
+        name, roles, census, rows = self.table.name, self.roles, self.census, self.totals.rows
+        if not rows + self.totals.missing_treatment:
             return [f"{name} has no rows below its header. Export the table again."]
-        if roles.Y in self.bad_cells:
+        if roles.Y in self.totals.bad_cells:
             return [] if len(self.arms.sizes) > 1 else self.arms.problems()
         problems = self.arms.problems()
-        if self.rows > 0 and (usable := self.rows if self.awaiting else census.outcome.count) < MIN_ROWS:
+        if rows > 0 and (usable := rows if self.awaiting else census.outcome.count) < MIN_ROWS:
             count = f"{usable} have a treatment" + " and an outcome" * (not self.awaiting)
             problems = problems if len(self.arms.sizes) < 2 else []
             problems.append(f"{name} has too few rows to learn from: {count}, and at least {MIN_ROWS} are needed.")
-            problems += [NO_OUTCOMES] * (self.rows >= MIN_ROWS and not self.trained)
-        elif self.rows and not self.awaiting and not census.outcome.varies:
+            problems += [NO_OUTCOMES] * (rows >= MIN_ROWS and not self.trained)
+        elif rows and not self.awaiting and not census.outcome.varies:
             problems.append(f"{name}: the outcome {roles.Y!r} is the same in every row. Name a Y that varies.")
-        if self.rows and roles.cluster and len(census.cluster_hashes) < FOLDS:
+        if rows and roles.cluster and len(census.cluster_hashes) < FOLDS:
             problems.append(
                 f"{name}: {roles.cluster!r} has {len(census.cluster_hashes)} clusters, and {FOLDS} are needed. "
                 "Name a column with more, or move this one to X."
@@ -216,7 +250,7 @@ class _Survey:
             problems.append(
                 f"`uptake` is for one offer and a control, and {roles.T!r} has more arms. Keep the rows of two."
             )
-        if self.rows and (key := roles.question) in ("uptake", "event") and not census.auxiliary.most:
+        if rows and (key := roles.question) in ("uptake", "event") and not census.auxiliary.most:
             problems.append(
                 f"{name}: {getattr(roles, key)!r} is never 1{' within the horizon' * (key == 'event')}. Check `{key}`."
             )
@@ -263,16 +297,16 @@ class _Survey:
             arms=arms,
             arm_rows=list(arm_rows),
             arm_missing=list(arm_missing),
-            missing_treatment=self.missing_treatment,
+            missing_treatment=self.totals.missing_treatment,
             propensities=propensities,
             mean_weight=census.weight.mean,
             clusters=len(census.cluster_hashes) if roles.cluster else None,
             cluster_hashes=census.cluster_hashes.tobytes(),
             groupings=groupings,
-            content=_digest(self.content % 2**64),
+            content=_digest(self.totals.content % 2**64),
             fingerprint=_digest(
                 (
-                    self.everything % 2**64,
+                    self.totals.everything % 2**64,
                     arms,
                     propensities,
                     self.x.kinds,
@@ -315,12 +349,13 @@ class _Survey:
 
     def _contradiction(self, propensities: Propensities, arms: list[str], arm_rows: list[int]) -> str | None:
         """A sentence, if the sizes of the arms contradict the propensities that the roles give."""
-        units = len(self.census.cluster_hashes) or self.rows
+        units = len(self.census.cluster_hashes) or self.totals.rows
         for arm, rows, propensity in zip(arms, arm_rows, propensities, strict=False):
             expected = self.census.propensities[propensity].mean if isinstance(propensity, str) else propensity
             error = math.sqrt(expected * (1 - expected) / units) if expected else 0
-            if expected and abs(rows / self.rows - expected) > SHARE_SLACK + SHARE_ERRORS * error:
-                return f"Arm {arm!r} has {rows / self.rows:.1%} of the rows, but a stated chance of {expected:.1%}."
+            found = rows / self.totals.rows
+            if expected and abs(found - expected) > SHARE_SLACK + SHARE_ERRORS * error:
+                return f"Arm {arm!r} has {found:.1%} of the rows, but a stated chance of {expected:.1%}."
         return None
 
 

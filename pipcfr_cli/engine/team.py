@@ -1,9 +1,9 @@
-"""The processes that train together under torchrun. Alone, every call here changes nothing."""
+"""The processes that train together under torchrun, and their devices. Alone, every call here changes nothing."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
@@ -11,20 +11,20 @@ from torch import Tensor, distributed
 
 from pipcfr_cli.core.errors import InputError
 from pipcfr_cli.core.precision import full_precision
+from pipcfr_cli.core.processes import LAUNCH_FIX, Launch, Processes, launch_number
 
 T = TypeVar("T")
 
+LONGEST_WAIT = timedelta(days=1)  # for another process to read its share; NCCL's own limit is ten minutes
+
 
 @dataclass(frozen=True)
-class Team:
+class Team(Processes):
     device: torch.device
     rank: int = 0
     size: int = 1
-
-    @property
-    def leads(self) -> bool:
-        """Whether this is the process that writes the outputs."""
-        return self.rank == 0
+    local_size: int = 1  # of the processes, on this machine
+    patient_group: "distributed.ProcessGroup | None" = None  # gathers may follow long work; sums come in step
 
     def sum(self, tensor: Tensor) -> Tensor:
         """The sum over all processes. It may overwrite `tensor`."""
@@ -33,11 +33,10 @@ class Team:
             distributed.all_reduce(tensor)
         return tensor
 
-    def gather(self, value: T) -> list[T]:
-        """Every process's value, by rank. Tensors in it should be on the CPU."""
+    def _exchange(self, value: T) -> list[T]:
         values = [value] * self.size
         if self.size > 1:
-            distributed.all_gather_object(values, value)
+            distributed.all_gather_object(values, value, self.patient_group)
         return values
 
 
@@ -47,7 +46,7 @@ def choose_device(name: str = "auto") -> torch.device:
         raise InputError(f"Unknown device {name!r}. Use --device auto, cpu, cuda or cuda:N.")
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    index, count = int(number or os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+    index, count = int(number) if number else launch_number("LOCAL_RANK", 0), torch.cuda.device_count()
     if index >= count:
         raise InputError(f"GPU {index} is needed, but torch sees {count} GPUs. Use --device cpu, or one process a GPU.")
     return torch.device("cuda", index)
@@ -63,13 +62,18 @@ def alone(device_name: str) -> Iterator[Team]:
 
 @contextmanager
 def join(device_name: str) -> Iterator[Team]:
-    """The team that torchrun started, or this process alone."""
-    with alone(device_name) as team:
-        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-            yield team
-            return
-        distributed.init_process_group("nccl" if team.device.type == "cuda" else "gloo")
+    """The processes that torchrun started."""
+    launch = Launch.read()
+    if launch.local_size > 1 and device_name.startswith("cuda:"):
+        raise InputError(f"Several processes cannot share {device_name}. With --device cuda, each takes its own GPU.")
+    with alone(device_name) as own:
         try:
-            yield Team(team.device, distributed.get_rank(), distributed.get_world_size())
+            distributed.init_process_group("nccl" if own.device.type == "cuda" else "gloo")
+        except ValueError as error:
+            raise InputError(f"The processes cannot meet: {error}. {LAUNCH_FIX}") from error
+        try:
+            team = Team(own.device, *launch, distributed.new_group(timeout=LONGEST_WAIT))
+            team.gather(None)  # NCCL connects on first use, under a limit of its own
+            yield team
         finally:
             distributed.destroy_process_group()
