@@ -1,6 +1,6 @@
 """Time every command, through the command line and the Python API, beside the peers, with peak memory.
 
-Tables are written into the folder once and kept; all the cases take 10 GB. Command lines and peers are timed as whole
+Tables are written into the folder once and kept; all the cases take 13 GB. Command lines and peers are timed as whole
 processes, and API calls after their imports. A ratio is a peer's time over that of our command line.
 """
 
@@ -29,6 +29,10 @@ start = time.perf_counter()
 {}
 print(time.perf_counter() - start)
 """
+SHARED_ROWS = 1_000_000
+TWO_PROCESSES = (
+    "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
+)
 READ_X = "import sys, polars as pl; pl.scan_parquet(sys.argv[1]).select('^x[0-9]+$').collect()"
 
 
@@ -74,6 +78,12 @@ def pipcfr(folder: Path, *words: object) -> Timing:
     return timed(folder, sys.executable, "-m", "pipcfr_cli", *words)
 
 
+def pehe(folder: Path) -> float:
+    """Of the model that was last trained there."""
+    errors = json.loads(pipcfr(folder, "evaluate", "test.parquet", "--truth", "truth.parquet", "--json").output)
+    return errors["arms"]["1"]["pehe"]
+
+
 def show(case: str, work: str, timing: Timing, note: str = "", seconds: float | None = None) -> None:
     row(case, work, f"{seconds or timing.seconds:.1f}", f"{timing.megabytes:.0f}", note)
 
@@ -99,8 +109,7 @@ def time_case(name: str, folder: Path, peers: Sequence[str]) -> None:
         if not (folder / data).exists():
             pl.scan_parquet(folder / "train.parquet").sink_csv(folder / data)
         trained = pipcfr(folder, "train", data, "--schema", "roles.yaml")
-        errors = json.loads(pipcfr(folder, "evaluate", "test.parquet", "--truth", "truth.parquet", "--json").output)
-        show(name, f"train, {kind}", trained, f"PEHE {errors['arms']['1']['pehe']:.3g}")
+        show(name, f"train, {kind}", trained, f"PEHE {pehe(folder):.3g}")
         scored = pipcfr(folder, "predict", data)
         show(name, f"predict, {kind}", scored)
     if case.beside_polars:
@@ -155,8 +164,23 @@ def time_long(folder: Path, peers: Sequence[str]) -> None:
         show("long", "x_boosted scores", timing, f"ratio {result['scoring'] / ours.seconds:.1f}", result["scoring"])
 
 
+def time_processes(folder: Path) -> None:
+    """One process on one core, then two that share two cores."""
+    if not (folder / "roles.yaml").exists():
+        write_apart(partial(write_wide, SHARED_ROWS), folder)
+    train = "-m pipcfr_cli train train.parquet --schema roles.yaml --device cpu --threads 1"
+    cores, seconds = sorted(os.sched_getaffinity(0)), []
+    for count, launcher in enumerate(("", TWO_PROCESSES), 1):
+        os.sched_setaffinity(0, cores[:count])
+        timing = timed(folder, sys.executable, *launcher.split(), *train.split())
+        os.sched_setaffinity(0, cores)
+        seconds.append(timing.seconds)
+        note = f"speed-up {seconds[0] / timing.seconds:.2f}, PEHE {pehe(folder):.3g}"
+        show("processes", f"train, {count} of one core", timing, note)
+
+
 def main() -> None:
-    parser = parser_for(__doc__, CASES)
+    parser = parser_for(__doc__, [*CASES, "processes"])
     parser.add_argument(
         "--folder", type=Path, default=Path("build/speed"), help="for the tables (default: %(default)s)"
     )
@@ -166,6 +190,9 @@ def main() -> None:
     folder, peers = options.folder.resolve(), options.peer or (FORESTS if options.rerun_peers else ())
     header("Table", "Work", "Seconds", "Peak MB", "")
     for name in options.names:
+        if name == "processes":
+            time_processes(folder / name)
+            continue
         time_case(name, folder / name, peers)
         if name == "small":
             time_long(folder / name, peers)

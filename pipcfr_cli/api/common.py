@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from pipcfr_cli.core import InputError, Progress, files, require_torch, silent, without_details
+from pipcfr_cli.core.processes import ALONE, Processes
 from pipcfr_cli.core.settings import Settings, check_installed, flag_of
 from pipcfr_cli.encoding import Outline, Study, encode_rows
 from pipcfr_cli.model.footprint import RowHashes
@@ -31,6 +32,7 @@ class Resources:
     device: str = "auto"
     scratch: Path | None = None
     progress: Progress = silent
+    processes: Processes = ALONE
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """The part of `train` that needs torch: store the rows, fit, judge, and write the outputs."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from pipcfr_cli.encoding.views import viewed
 from pipcfr_cli.engine import Job, Prediction, Rows, Store
 from pipcfr_cli.engine.checkpoint import Checkpoint
 from pipcfr_cli.engine.store import CHUNK_ROWS, as_array, in_full_precision
-from pipcfr_cli.engine.team import join
+from pipcfr_cli.engine.team import Team, alone
 from pipcfr_cli.evaluation.judge import judge
 from pipcfr_cli.evaluation.missingness import showing_who_is_missing
 from pipcfr_cli.evaluation.scored import PredictRows
@@ -44,14 +45,13 @@ def run(
     on: Resources,
 ) -> Model:
     identity, hashes = {"data": study.fingerprint, "settings": settings.model_dump(exclude_none=True)}, RowHashes()
-    with (
-        join(on.device) as team,
-        Checkpoint(outputs.checkpoint, identity, team, resume) as checkpoint,
-        stored(table, study, team, on.scratch, settings.seed, on.progress, hashes=hashes) as store,
-        stored(history.table, history.study, team, on.scratch, settings.seed, on.progress)
-        if history
-        else nullcontext() as past,
-    ):
+    with ExitStack() as held:
+        team = on.processes if isinstance(on.processes, Team) else held.enter_context(alone(on.device))
+        with team.together():
+            checkpoint = held.enter_context(Checkpoint(outputs.checkpoint, identity, team, resume))
+            storing = partial(stored, team=team, scratch=on.scratch, seed=settings.seed, progress=on.progress)
+            store = held.enter_context(storing(table, study, hashes=hashes))
+            past = held.enter_context(storing(history.table, history.study)) if history else None
         # Format 1 encoded such columns in another way, so its stages do not hold for them.
         scope = "special columns/" if study.x.special or study.s.special else ""
         question = ask(Job(store, study.outcome, settings, checkpoint, on.progress, scope, past), study)

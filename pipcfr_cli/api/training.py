@@ -1,11 +1,12 @@
 """Learn a model from a table."""
 
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
-from pipcfr_cli.api import leads
 from pipcfr_cli.api.common import Outputs, Resources, make_settings, paths_among
 from pipcfr_cli.core import InputError, Progress, files, require_torch, silent
+from pipcfr_cli.core.processes import ALONE, Launch, Processes
 from pipcfr_cli.core.roles import RolesLike, load_roles
 from pipcfr_cli.core.settings import CATALOGUE, FOLDS, NETWORK, Settings, flag_of
 from pipcfr_cli.encoding.surveying import checked
@@ -34,30 +35,38 @@ def train(
     `settings` are those of `Settings`, such as `method` and `seed`. The checkpoint is kept beside `out`.
     """
     require_torch("Training")
-    idle = _idle(settings)
-    chosen = _settings(settings | dict.fromkeys(idle), scores is not None)
-    outputs = Outputs(*(None if path is None else Path(path) for path in (out, report, scores)))
-    if resume and not outputs.checkpoint:
-        raise InputError("Only a run that saves its model to a file can be resumed. Give it `out`.")
-    named = load_roles(roles)
-    table = open_table(data, named.columns, csv)
-    past = None if history is None else open_table(history, named.columns, csv)
-    with (
-        outputs.reserve([*table.paths, *(past.paths if past else []), *paths_among(roles)])
-        if leads()
-        else files.Delivery([]) as delivery
-    ):
-        with files.scratch(scratch, 0):  # so that a wrong folder is refused before the table is read
-            findings = checked(table, named, past, progress)
-        study = findings.accepted()
+    with _processes(device) as processes, ExitStack() as held:
+        with processes.together():
+            idle = _idle(settings)
+            chosen = _settings(settings | dict.fromkeys(idle), scores is not None)
+            outputs = Outputs(*(None if path is None else Path(path) for path in (out, report, scores)))
+            if resume and not outputs.checkpoint:
+                raise InputError("Only a run that saves its model to a file can be resumed. Give it `out`.")
+            named = load_roles(roles)
+            table = open_table(data, named.columns, csv)
+            past = None if history is None else open_table(history, named.columns, csv)
+            inputs = [*table.paths, *(past.paths if past else []), *paths_among(roles)]
+            delivery = held.enter_context(outputs.reserve(inputs) if processes.leads else files.Delivery([]))
+            with files.scratch(scratch, 0):  # so that a wrong folder is refused before the table is read
+                processes.gather(None)  # and so that none reads while another has a problem
+                findings = checked(table, named, past, progress, processes)
+            study = findings.accepted()
+            PredictionColumns(study).check(study.roles.ids)
         study.warnings.extend(f"{flag_of(name)} does not apply to {chosen.method}, and was not used." for name in idle)
-        PredictionColumns(study).check(study.roles.ids)
 
         from pipcfr_cli.api.fitting import run
 
-        return run(
-            table, study, findings.history, chosen, outputs, delivery, resume, Resources(device, scratch, progress)
-        )
+        on = Resources(device, scratch, progress, processes)
+        return run(table, study, findings.history, chosen, outputs, delivery, resume, on)
+
+
+def _processes(device: str) -> AbstractContextManager[Processes]:
+    """Several need torch to meet. One alone does without it until the table has passed its checks."""
+    if Launch.read().size == 1:
+        return nullcontext(ALONE)
+    from pipcfr_cli.engine.team import join
+
+    return join(device)
 
 
 def _idle(given: dict[str, Any]) -> list[str]:

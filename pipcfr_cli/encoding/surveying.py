@@ -77,13 +77,17 @@ def survey(table: Table, roles: Roles, progress: Progress = silent) -> Study:
     return checked(table, roles, None, progress).accepted()
 
 
-def checked(table: Table, roles: Roles, history: Table | None, progress: Progress, processes: Processes = ALONE) -> Findings:
+def checked(
+    table: Table, roles: Roles, history: Table | None, progress: Progress, processes: Processes = ALONE
+) -> Findings:
     """Like `examine`, but problems with names are reported before any row is read."""
     refuse(_resolved(table, roles, history)[2])
     return examine(table, roles, progress, history, processes)
 
 
-def examine(table: Table, roles: Roles, progress: Progress = silent, history: Table | None = None, processes: Processes = ALONE) -> Findings:
+def examine(
+    table: Table, roles: Roles, progress: Progress = silent, history: Table | None = None, processes: Processes = ALONE
+) -> Findings:
     """It reads whatever columns it can find, and returns the problems. Several processes call it `together`."""
     table, roles, problems = _resolved(table, roles, history)
     if (
@@ -127,7 +131,13 @@ def resurvey(table: Table, trained: Outline, progress: Progress = silent) -> Stu
 
 
 def _findings(
-    table: Table, roles: Roles, problems: list[str], trained: Outline | None, progress: Progress, awaiting: bool = False, processes: Processes = ALONE
+    table: Table,
+    roles: Roles,
+    problems: list[str],
+    trained: Outline | None,
+    progress: Progress,
+    awaiting: bool = False,
+    processes: Processes = ALONE,
 ) -> Findings:
     """Rows that share an id are a cluster, or a model would be judged on people whom it has already seen."""
     bands = trained.bands if trained else find_bands(viewed(table, roles, None), roles) if roles.dose else None

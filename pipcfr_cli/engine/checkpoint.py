@@ -11,8 +11,8 @@ from torch import Tensor
 
 from pipcfr_cli.core import with_detail
 from pipcfr_cli.core.errors import InputError
+from pipcfr_cli.core.processes import ALONE, Processes
 from pipcfr_cli.core.tensorfile import Contents, Format
-from pipcfr_cli.engine.team import Team
 
 State = dict[str, Tensor]
 
@@ -31,24 +31,22 @@ class Checkpoint:
         self,
         path: Path | None = None,
         run: dict[str, Any] | None = None,
-        team: Team | None = None,
+        team: Processes = ALONE,
         resume: bool = False,
     ) -> None:
         """`run` says what data and settings it has. A checkpoint of the same run is always carried on from.
 
         With `resume`, any other is refused; without, it is set aside for its own run to find.
         """
-        self.path, self._leads = path, team is None or team.leads
-        self._header = (run or {}) | {"processes": team.size if team else 1}
+        self.path, self._leads = path, team.leads
+        self._header = (run or {}) | {"processes": team.size}
         self._stages: dict[str, State] = {}
         self._due = time.monotonic() + SECONDS_APART
         self.warnings: list[str] = []
         if path:
-            found = self._find(path, resume) if self._leads else {}
-            found = team.gather(found)[0] if team else found  # other machines may not see the file
-            if isinstance(found, InputError):
-                raise found
-            self._stages = found
+            with team.together():
+                found = self._find(path, resume) if self._leads else {}
+                self._stages = team.gather(found)[0]  # other machines may not see the file
 
     def __enter__(self) -> "Checkpoint":
         return self
@@ -84,13 +82,13 @@ class Checkpoint:
         if self.path and self._leads:
             self.path.unlink(missing_ok=True)
 
-    def _find(self, path: Path, resume: bool) -> dict[str, State] | InputError:
-        """This run's stages, or the refusal that every process is to raise."""
+    def _find(self, path: Path, resume: bool) -> dict[str, State]:
+        """This run's stages."""
         own = _aside(path, self._header)
         try:
             if path.exists() and (header := _header(FORMAT.read(path))) != self._header:
                 if resume and not own.exists():
-                    return InputError(
+                    raise InputError(
                         f"{path} is from a run with other data, roles or settings, or another number of processes. "
                         f"Repeat that run's command with --resume, or run without --resume to start afresh."
                     )
@@ -100,8 +98,10 @@ class Checkpoint:
             if own.exists():
                 own.replace(path)
             flat = FORMAT.read(path).tensors if path.exists() else {}
-        except InputError as refusal:  # it is damaged, and so holds no work
-            return refusal if resume else {}
+        except InputError:
+            if resume:
+                raise
+            return {}  # it is damaged, and so holds no work
         stages: dict[str, State] = {}
         for key in flat:
             stage, _, name = key.rpartition("|")
