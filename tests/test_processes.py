@@ -141,7 +141,7 @@ def test_a_problem_in_one_share_is_raised_by_all_as_one_process_raises_it(as_fil
 
 
 def test_two_processes_tell_a_problem_once_and_answer_a_question_as_one_does(start, tmp_path):
-    roles = ROLES | {"event": "left", "horizon": 2}
+    roles = ROLES | {"X": ["age"], "event": "left", "horizon": 2}
     (tmp_path / "roles.yaml").write_text(json.dumps(roles))
 
     def run(frame):
