@@ -17,6 +17,8 @@ def columns(names: str) -> list[str]:
 SOURCES = {
     "jobcorps": "`JC` in the R package causalweight",
     "rand_hie": "`RandHIE` in the R package sampleSelection",
+    "jtpa": "data/jtpa.dta in github.com/aahrens1/ddml",
+    "colon": "`colon` in the R package survival",
     "pension401k": "`pension` in the R package hdm",
     "hillstrom": "data/hillstrom in github.com/W-Tran/uplift-modelling",
     "star": "`STAR` in the R package AER",
@@ -46,6 +48,22 @@ ROLES = {
     },
     "rand_hie": {
         "X": columns("site xage female black income educdec num mhi disea physlm ghindx hlthg hlthf hlthp tookphys")
+    },
+    "jtpa": {
+        "X": columns(
+            "site sex age black hispanic married hsorged prevearn wkless13 afdc pbhous class_tr ojt_jsa oth_serv"
+        ),
+        "T": "assignmt",
+        "Y": "earnings",
+        "uptake": "training",
+    },
+    "colon": {
+        "X": columns("sex age obstruct perfor adhere nodes node4 differ extent surg"),
+        "T": "rx",
+        "Y": "dtime",
+        "event": "death",
+        "horizon": 1825,
+        "control": "Obs",
     },
     "pension401k": {"X": columns("age inc educ fsize marr twoearn db pira hown")},
     "hillstrom": {"X": columns("recency history_segment history mens womens zip_code newbie channel")},

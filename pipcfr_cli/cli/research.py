@@ -12,7 +12,7 @@ from pipcfr_cli.research.plans import EXPERIMENTS, MEASURES, Name
 
 USUAL_METHODS = ["pipcfr", "pipcfr-paper", "tarnet"]
 
-Simulator = Literal["campaign", "example", "ihdp", "news", "synthetic"]
+Simulator = Literal["campaign", "waiting", "discount", "invitation", "churn", "example", "ihdp", "news", "synthetic"]
 SimulatedRows = Annotated[int | None, Option(metavar="N", min=10, help="In all; a fifth are kept for testing.")]
 
 

@@ -34,6 +34,7 @@ class Simulation:
     parts: Iterator[pl.DataFrame]
     roles: dict[str, Any] = field(default_factory=lambda: {"X": ["x*"], "T": "t", "S": ["s*"], "Y": "y", "id": "id"})
     notes: list[str] = field(default_factory=list)
+    history: Iterator[pl.DataFrame] | None = None  # earlier rows; the training table then has no Y
 
 
 def spans(rows: int) -> Iterator[np.ndarray]:
