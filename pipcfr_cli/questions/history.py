@@ -18,13 +18,15 @@ from pipcfr_cli.engine import Job, Prediction, Rows
 from pipcfr_cli.nuisance import Nuisance, Scores, fit_nuisance
 from pipcfr_cli.nuisance.features import inputs_of
 from pipcfr_cli.questions.base import Question, tally_of
-from pipcfr_cli.questions.index import CARRIERS, LEAST_CARRIED, Index, check_index
+from pipcfr_cli.questions.index import Index
+from pipcfr_cli.regression import EPS
 from pipcfr_cli.stats.results import Evaluation, HistoryFindings, Interval, Surrogacy
 from pipcfr_cli.stats.tally import Allowance
 
 FEWEST_OUTCOMES = 10  # in every arm, to measure the gap
 DISAGREEMENT = 2.5  # standard errors between the two tables' gaps, from which the history's is not used
 OUTSIDE = 0.05  # of the experiment's rows, from which their lying outside the history gets a warning
+CARRIERS, LEAST_CARRIED = 4, 0.05  # columns of S that are named, and their least share of the largest
 WEAK_INDEX = 0.05  # of the variance that X leaves
 
 
@@ -68,18 +70,16 @@ class LongTerm(Question):
         assert job.history
         self._history = replace(job.within("history"), store=job.history)
         super().__init__(job, study)
-        self._check = check = check_index(self._index, self.nuisance)
+        self._check = self._index.check(self.nuisance)
         self._gap, self._own = self._measure_gap(job.within("gap"))
-        self._shift, self.allowance = check.correction, check.variance
-        self._best, self._uncertain = check.correction, check.variance
-        if gap := self._gap:  # a gap that may well be noise is shrunk, as James and Stein would; the interval is not
-            beyond = gap.estimates - check.correction
-            self._best = check.correction + beyond * (1 - (gap.variances + check.variance) / beyond.square()).clamp_min(
-                0
-            )
-            self._uncertain = gap.variances + check.variance * (not self._own)
-            self._shift = gap.estimates * (not self._own)
-            self.allowance = gap.nuisance.gaps.allowance.square() if self._own else self._uncertain
+        self.allowance = self._variance = self._check.variance  # of the average; and what that adds to a row's
+        self._best_gap = torch.zeros_like(self._variance)
+        if gap := self._gap:  # one that may well be noise is shrunk, as James and Stein would; the interval is not
+            kept = 1 - (gap.variances + self._check.variance) / gap.estimates.square().clamp_min(EPS)
+            self._best_gap = gap.estimates * kept.clamp_min(0)
+            # The experiment's own outcomes correct the index's error too, and their noise is in the scores.
+            self._variance = gap.variances + self._check.variance * (not self._own)
+            self.allowance = gap.nuisance.gaps.allowance.square() if self._own else self._variance
 
     @property
     def needs_s(self) -> bool:
@@ -87,7 +87,7 @@ class LongTerm(Question):
 
     def relabelled(self, job: Job) -> Job:
         assert self.study.history
-        self._index = Index.learn(self._history, by_arm=self.study.history.is_experiment)
+        self._index = Index(self._history, by_arm=self.study.history.is_experiment)
 
         def indexed(rows: Rows) -> dict[str, Tensor]:
             arrived = torch.stack([rows.y, rows.observed.float()], 1)
@@ -113,19 +113,21 @@ class LongTerm(Question):
         return own or past, own is not None
 
     def scores(self, rows: Rows) -> Scores:
-        scores, shift = super().scores(rows), functional.pad(self._shift, (1, 0))
-        outcomes, robust = scores.outcomes + shift, scores.robust + shift
-        if self._gap and self._own:
+        scores = super().scores(rows)
+        if not self._gap:
+            return scores
+        outcomes = robust = functional.pad(self._gap.estimates, (1, 0))
+        if self._own:
             y, arrived = rows.auxiliary.T
             gap = self._gap.nuisance.held_out(replace(rows, y=(y - rows.y) * arrived, observed=arrived > 0))
-            outcomes, robust = outcomes + gap.outcomes, robust + gap.robust
-        return Scores(outcomes, scores.propensity, robust)
+            outcomes, robust = gap.outcomes, gap.robust
+        return Scores(scores.outcomes + outcomes, scores.propensity, scores.robust + robust)
 
     def averages(self, found: list[float]) -> list[float]:
-        return (self._best.new_tensor(found) + self._best).tolist()
+        return (self._best_gap.new_tensor(found) + self._best_gap).tolist()
 
     def completed(self, prediction: Prediction, x: Tensor, fold: Tensor | None = None) -> Prediction:
-        outcomes, variance = prediction.outcomes + functional.pad(self._best, (1, 0)), self._uncertain
+        outcomes, variance = prediction.outcomes + functional.pad(self._best_gap, (1, 0)), self._variance
         if self._gap and self._own:
             features = self._gap.nuisance.features
             means, own = self._gap.nuisance.plain.with_variance(
@@ -153,8 +155,7 @@ class LongTerm(Question):
                 name: carried[name] for name in ranked if abs(carried[name]) > LEAST_CARRIED * abs(carried[ranked[0]])
             }
             if self._gap:  # the index's own error is no gap
-                gap = self._gap.effects[place].scaled(1, -float(check.correction[place]))
-                arm.gap = gap.widened(float(check.variance[place])).scaled(scale)
+                arm.gap = self._gap.effects[place].widened(float(check.variance[place])).scaled(scale)
             elif arm.ate and arm.ate.excludes_zero:
                 arm.overturning_gap = -min(arm.ate.low, arm.ate.high, key=abs)
         if gaps := [arm.gap for arm in result.arms.values() if arm.gap]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pipcfr_cli.encoding.rows import CLUSTERS
 from pipcfr_cli.engine import Job, Rows
@@ -11,13 +12,15 @@ from pipcfr_cli.nuisance import Nuisance
 from pipcfr_cli.nuisance.scores import restored
 from pipcfr_cli.nuisance.teacher import observed_outcome
 from pipcfr_cli.questions.covariates import Covariates
-from pipcfr_cli.regression import Chunk, Inputs, Surface, fit_ridge, indicators, pick, sum_by
+from pipcfr_cli.regression import EPS, Chunk, Inputs, Surface, fit_ridge, indicators, pick, sum_by, weighted_mean
+from pipcfr_cli.regression.factors import Factors
+from pipcfr_cli.regression.logs import spread
 
 PRIOR_ROWS = 25.0  # of no effect, for each regressor: a slope that the history cannot show may be a fifth of the noise
+LEAST_UNIT = 0.1  # rare flags are not blown up
 RARE = 0.005  # of the history's rows lie beyond its support
 MARGIN = 1.5  # on the squared distance at which that begins
-CARRIERS = 4
-LEAST_CARRIED = 0.05  # of the largest
+DIRECTIONS = 4  # of S, along which an effect is taken to vary
 
 
 def x_and_s(rows: Rows) -> Tensor:
@@ -25,12 +28,43 @@ def x_and_s(rows: Rows) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Index:
-    covariates: Covariates  # of the history, with S among X
-    surface: Surface  # by arm, if the history was an experiment
+class Regressors:
+    """Every column of X and S, the logarithms of the skewed ones, and last a surface for Y; all standardised."""
 
-    @staticmethod
-    def learn(history: Job, by_arm: bool) -> "Index":
+    factors: Factors
+    surface: Surface  # by arm, if the history was an experiment
+    mean: Tensor
+    unit: Tensor
+
+    @property
+    def sources(self) -> Tensor:
+        """The encoded column, of X and then S, of each but the last."""
+        logs = self.factors.logs.columns
+        return torch.cat([torch.arange(len(self.factors.usable) - len(logs), device=logs.device), logs])
+
+    def __call__(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """[regressors, rows], and the surface's means."""
+        means = self.surface.means(inputs)
+        return (torch.cat([torch.cat(inputs.blocks)[: len(self.sources)], means[:1]]) - self.mean) / self.unit, means
+
+
+@dataclass(frozen=True)
+class IndexCheck:
+    """The index beside an experiment, in the standardised unit of Y."""
+
+    variance: Tensor  # [arms - 1] of the average effects, from the history's noise
+    relative_variance: float  # of the index's slopes in S
+    explained: float  # of the variance that X leaves in Y, by S
+    outside: float  # the share of the experiment's rows that lie where the history has none
+    outside_along: int  # the encoded column, of X and then S, on which they stand out most
+    carried: Tensor  # [arms - 1, s] the part of each effect that goes through each encoded column of S
+
+
+class Index:
+    """A surface, plus a barely shrunk regression of what it leaves. That undoes the surface's shrinkage, which would
+    otherwise bias the effect, and its sandwich gives the error (Chernozhukov, Newey and Singh, 2022)."""
+
+    def __init__(self, history: Job, by_arm: bool) -> None:
         history.announce("Learning the outcome from the history")
         store = history.store.rewritten(lambda rows: {"x": x_and_s(rows), "s": rows.s[:, :0]})
         covariates, (low, span) = Covariates.of(replace(history, store=store)), history.outcome.unit
@@ -40,71 +74,63 @@ class Index:
             return (y - low) / span, weight
 
         surface = covariates.learn("index", target, by_arm=by_arm, logistic=history.outcome.kind == "binary")
-        return Index(covariates, restored(history, surface))
+        raw = Regressors(covariates.factors, restored(history, surface), torch.zeros(()), torch.ones(()))
+        sample = covariates.stream.common(with_s=False)
+        sample = sample.only(sample.rows.observed)
+        self._rows, self._weight = sample.rows, sample.rows.weight / sample.rows.weight.mean()
+        values, means = raw(sample.held_out)
+        mean, unit = weighted_mean(values, self._weight)[:, None], spread(values).clamp_min(LEAST_UNIT)
+        self._regressors, self._values = replace(raw, mean=mean, unit=unit), (values - mean) / unit
+        prior = PRIOR_ROWS * torch.eye(len(values), device=values.device)
+        self._gram = ((self._values * self._weight) @ self._values.T).double() + prior
+        residual = self._rows.y - pick(means, self._rows.arm * by_arm)
+        self._slopes = self._solve(self._values @ (self._weight * residual))
+        self._residual = residual - self._slopes @ self._values
 
-    def inputs(self, rows: Rows, fold: Tensor | None = None) -> Inputs:
-        return replace(self.covariates.factors.inputs(x_and_s(rows)), fold=fold)
+    def _solve(self, right: Tensor) -> Tensor:
+        """For as many regressors as `right` is long."""
+        return torch.linalg.solve(self._gram[: len(right), : len(right)], right.double()).float()
 
     def __call__(self, rows: Rows, fold: Tensor | None = None) -> Tensor:
         """[rows] the outcome to expect without any effect that passes S by."""
-        return self.surface.means(self.inputs(rows, fold))[0]
+        values, means = self._regressors(replace(self._regressors.factors.inputs(x_and_s(rows)), fold=fold))
+        return means[0] + self._slopes @ values
+
+    def check(self, experiment: Nuisance) -> IndexCheck:
+        """`experiment` has the index as its outcome."""
+        sample, past, weight = experiment.features.stream.common(with_s=True), self._values, self._weight
+        rows, x, sources = sample.rows, sample.inputs.blocks[0], self._regressors.sources
+        values = self._regressors(self._regressors.factors.inputs(torch.cat([x.T, rows.s], 1)))[0]
+        effects = effects_on(values, functional.pad(sources >= len(x), (0, 1), value=True), sample, experiment)
+
+        noise = float(weighted_mean(self._residual.square(), weight))
+        direction = self._solve(effects.T)
+        usual, distances = ((each * self._solve(each)) for each in (past, values))
+        influence = (past.T @ direction) * (weight * self._residual / (1 - weight * usual.sum(0)).clamp_min(0.1))[
+            :, None
+        ]
+        far = distances.sum(0) > MARGIN * usual.sum(0).quantile(1 - RARE)
+        slopes = self._solve(past[:-1] @ (weight * self._rows.y))
+        signal = float((rows.y - pick(experiment.outcomes(sample), rows.arm)).square().mean())
+        return IndexCheck(
+            variance=sum_by(self._rows.cluster, influence, CLUSTERS).square().sum(0)
+            + noise * PRIOR_ROWS * direction.square().sum(0),
+            relative_variance=min(DIRECTIONS * noise / max(len(weight) * signal, EPS), 1.0),
+            explained=signal / max(signal + noise, EPS),
+            outside=float(far.float().mean()),
+            outside_along=int(sources[distances[:-1, far].sum(1).argmax()]),
+            carried=sum_by(sources, (effects[:, :-1] * slopes).T.contiguous(), len(x) + rows.s.shape[1])[len(x) :].T,
+        )
 
 
-@dataclass(frozen=True)
-class IndexCheck:
-    """The index beside an experiment. Tensors are [arms - 1], and standardised."""
-
-    correction: Tensor  # for what shrinkage took from the effect on the index
-    variance: Tensor  # of the effect, from the history's noise
-    relative_variance: float  # of the index's slopes in S
-    explained: float  # of the variance that X leaves in Y, by S
-    outside: float  # the share of the experiment's rows that lie where the history has none
-    outside_along: int  # the encoded column, of X and then S, on which they stand out most
-    carried: Tensor  # [arms - 1, s] the part of the effect that goes through each encoded column of S
-
-
-def check_index(index: Index, experiment: Nuisance) -> IndexCheck:
-    """A regression of the index's residuals on all the columns corrects the effect in one step, and its sandwich gives
-    the error (Chernozhukov, Newey and Singh, 2022)."""
-    past, now = index.covariates.stream.common(with_s=False), experiment.features.stream.common(with_s=True)
-    past = past.only(past.rows.observed)
-    factors, width = index.covariates.factors, now.inputs.blocks[0].shape[0]
-    sources = torch.cat([torch.arange(len(past.inputs.blocks[0])), factors.logs.columns.cpu()])
-    fitted = index.surface.means(past.held_out)
-    residual, weight = past.rows.y - pick(fitted, past.rows.arm * (len(fitted) > 1)), past.rows.weight
-    weight = weight / weight.mean()
-
-    x = now.inputs.blocks[0]
-    inputs = factors.inputs(torch.cat([x.T, now.rows.s], 1))
-    old = torch.cat([torch.cat(past.inputs.blocks)[: len(sources)], fitted[:1]])
-    new = torch.cat([torch.cat(inputs.blocks)[: len(sources)], index.surface.means(inputs)[:1]])
-    mean, unit = (old @ weight / len(weight))[:, None], torch.cat([old, new], 1).std(1, keepdim=True).clamp_min(0.1)
-    old, new = (old - mean) / unit, (new - mean) / unit
-
-    # The treatment's effect on each regressor: none on those of X, and doubly robust for the rest.
-    rows, later = now.rows, torch.cat([sources >= width, torch.tensor([True])]).to(x.device)
-    known = [indicators(rows.arm, len(experiment.propensity.shares))[1:], new[~later]]
-    fit = fit_ridge(known, new[later], rows.weight, None)
-    left, weights = new[later] - fit(torch.cat(known)), experiment.weights(now)[1] * rows.weight / rows.weight.sum()
-    effects = new.new_zeros(len(weights) - 1, len(new))
-    effects[:, later] = fit.coefficients[0, :, : len(effects)].T + (weights[1:] - weights[:1]) @ left.T
-
-    gram = ((old * weight) @ old.T).double() + PRIOR_ROWS * torch.eye(len(old), device=x.device)
-    inverse, noise = torch.linalg.inv(gram).float(), float(residual.square() @ weight) / len(weight)
-    direction, distances = effects @ inverse, [(each * (inverse @ each)).sum(0) for each in (old, new)]
-    influence = (direction @ old) * weight * residual
-    variance = sum_by(past.rows.cluster, influence.T.contiguous(), CLUSTERS).square().sum(0)
-    far = distances[1] > MARGIN * distances[0].quantile(1 - RARE)
-
-    slopes = torch.linalg.solve(gram[:-1, :-1], (old[:-1] @ (weight * past.rows.y)).double()).float()
-    carried = sum_by(sources.to(x.device), (effects[:, :-1] * slopes).T.contiguous(), inputs.blocks[0].shape[0])
-    signal = float((rows.y - pick(experiment.outcomes(now), rows.arm)).square().mean())
-    return IndexCheck(
-        correction=influence.sum(1),
-        variance=variance + noise * PRIOR_ROWS * direction.square().sum(1),
-        relative_variance=min(CARRIERS * noise / max(len(weight) * signal, 1e-9), 1.0),
-        explained=signal / max(signal + noise, 1e-12),
-        outside=float(far.float().mean()),
-        outside_along=int(sources[((inverse @ new) * new)[:-1, far].sum(1).argmax().cpu()]) if len(sources) else 0,
-        carried=carried[width:].T,
+def effects_on(values: Tensor, later: Tensor, sample: Chunk, experiment: Nuisance) -> Tensor:
+    """[arms - 1, regressors] the doubly robust effects on those that come `later` than treatment; 0 on the others."""
+    rows, weights = sample.rows, experiment.weights(sample)[1]
+    known = [indicators(rows.arm, len(weights))[1:], values[~later]]
+    fit = fit_ridge(known, values[later], rows.weight, None)
+    correction = weighted_mean(
+        (weights[1:] - weights[:1])[:, None] * (values[later] - fit(torch.cat(known))), rows.weight
     )
+    effects = values.new_zeros(len(correction), len(values))
+    effects[:, later] = fit.coefficients[0, :, : len(effects)].T + correction
+    return effects
