@@ -59,7 +59,7 @@ def evaluate(
     inputs = [*table.paths, *paths_among(model), *(known.table.paths if known else [])]
     files.check_outputs(paths_among(report), inputs)
     study, unused = _beside_truth(table, card, progress) if known else (_surveyed(table, card, progress), [])
-    rows = viewed(table, study.roles, study.bands, once=True) if study else table
+    rows = viewed(table, study.roles, study.bands) if study else table
     groups = group_rows(rows, by, study.roles.T) if study and by else None
 
     predictor = Predictor(saved, scoring_device(device))

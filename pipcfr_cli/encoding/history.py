@@ -14,7 +14,7 @@ from pipcfr_cli.encoding.columns import by_label, checksum
 from pipcfr_cli.encoding.encoder import Matrix
 from pipcfr_cli.encoding.kinds import find_kinds, with_treatment
 from pipcfr_cli.encoding.study import HistoryOutline, Study
-from pipcfr_cli.encoding.views import viewed
+from pipcfr_cli.encoding.views import viewed, with_constant
 from pipcfr_cli.tables import Batch, Table, in_threads, label_key
 
 NO_TREATMENT = "(no treatment)"  # stands in for the column of a history that was no experiment
@@ -47,7 +47,7 @@ def survey_history(table: Table, study: Study, progress: Progress) -> tuple[Stud
     """The experiment's study with Y's unit from the history, and the history."""
     roles = study.roles.limited_to(table.header).model_copy(update={"id": None, "propensity": None})
     if not (experiment := _was_experiment(table, study)):
-        roles, table = roles.model_copy(update={"T": NO_TREATMENT}), table.with_constant(NO_TREATMENT, study.arms[0])
+        roles, table = roles.model_copy(update={"T": NO_TREATMENT}), with_constant(table, NO_TREATMENT, study.arms[0])
     rows = viewed(table, roles, None)
     census, arms = Census(roles, find_kinds(rows, [roles.Y], roles.T)[roles.Y] == "label"), Arms(roles, table.name)
     cautions, digest, total = Counter[str](), hashlib.sha256(), 0

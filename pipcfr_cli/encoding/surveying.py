@@ -24,7 +24,7 @@ from pipcfr_cli.encoding.levels import Grouping
 from pipcfr_cli.encoding.profile import Measures, Profile, bits
 from pipcfr_cli.encoding.rows import Outcome, scramble
 from pipcfr_cli.encoding.study import Outline, Study
-from pipcfr_cli.encoding.views import viewed
+from pipcfr_cli.encoding.views import viewed, with_constant
 from pipcfr_cli.tables import Batch, Table, in_threads, label_key
 
 MIN_ROWS = 20  # with an outcome
@@ -114,7 +114,7 @@ def examine(
 def _resolved(table: Table, roles: Roles, history: Table | None) -> tuple[Table, Roles, list[str]]:
     """Beside a history, a table need not have Y."""
     lacks_outcome = roles.Y not in table.header
-    table = table.with_constant(roles.Y, "") if lacks_outcome and history else table
+    table = with_constant(table, roles.Y, np.nan) if lacks_outcome and history else table
     roles, problems = roles.resolve(table.header)
     return (
         table,

@@ -1,6 +1,6 @@
 """A table as its roles ask to read it. After that, T is always a few arms, Y is a column, and a row is one row."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,11 +9,14 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from pipcfr_cli.core import Header
 from pipcfr_cli.core.roles import Roles
 from pipcfr_cli.encoding.doses import Bands, read_doses
 from pipcfr_cli.encoding.kinds import has_treatment
 from pipcfr_cli.tables import Batch, Table
+from pipcfr_cli.tables.cells import is_missing
 from pipcfr_cli.tables.table import EVERY_ROW, batch_rows
+from pipcfr_cli.tables.types import TEXT
 
 AUXILIARY = "(auxiliary)"  # the column that a view adds: the dose, the uptake or the event
 MOST_COUNT = 1e12
@@ -24,14 +27,20 @@ Change = Callable[[Batch], dict[str, Any]]
 class View(Table):
     """Another table, with some columns replaced or added. `change` makes them from the columns that it `needs`."""
 
-    def __init__(self, table: Table, needs: list[str], change: Change) -> None:
+    def __init__(self, table: Table, needs: list[str], change: Change, types: Mapping[str, pa.DataType] = {}) -> None:
+        """`types` are those of the changed columns that have a role."""
         vars(self).update(vars(table))
-        self._table, self._needs, self._change = table, needs, change
+        self._table, self._needs, self._change, self._types = table, needs, change, types
+        self.header = Header([*table.header.names, *(name for name in types if name not in table.header)], table.name)
+
+    def type_of(self, column: str) -> pa.DataType:
+        return self._types.get(column) or self._table.type_of(column)
 
     def batches(
         self, columns: Sequence[str], width: int = 0, keep_gaps: bool = False, rows: range = EVERY_ROW
     ) -> Iterator[Batch]:
-        for batch in self._table.batches([*columns, *self._needs], width, keep_gaps, rows):
+        stored = [column for column in columns if column not in self._types]
+        for batch in self._table.batches([*stored, *self._needs], width, keep_gaps, rows):
             arrays = dict(zip(batch.data.schema.names, batch.data.columns, strict=True))
             changed = {name: pl.Series(values).to_arrow() for name, values in self._change(batch).items()}
             yield replace(batch, data=pa.RecordBatch.from_pydict(arrays | changed))
@@ -44,13 +53,16 @@ class Counted(Table):
         vars(self).update(vars(table) | {"rows": None})
         self._table, self._roles, self._once = table, roles, once
 
+    def type_of(self, column: str) -> pa.DataType:
+        return self._table.type_of(column)
+
     def batches(
         self, columns: Sequence[str], width: int = 0, keep_gaps: bool = False, rows: range = EVERY_ROW
     ) -> Iterator[Batch]:
         column, before = self._roles.count or "", 0
         size = batch_rows(max(len(columns), width))
         for batch in self._table.batches([*columns, column, self._roles.T], width, keep_gaps):
-            given = batch.series(self._roles.T).is_not_null().to_numpy()
+            given = ~is_missing(batch.text(self._roles.T)).to_numpy()
             counts = _where(batch, given, lambda rows: rows.number(column), 1)
             whole = (counts >= 0) & (counts < MOST_COUNT) & (counts == counts.round())
             batch.check(column, whole, "is no count. Give every row a whole number; for other weights, use `weight`.")
@@ -69,17 +81,22 @@ class Counted(Table):
 
 def viewed(table: Table, roles: Roles, bands: Bands | None, once: bool = False) -> Table:
     """`once` leaves counted rows as they are, but numbers them as if they were written out."""
-    if roles.Y not in table.header:
-        table = table.with_constant(roles.Y, "")
     if roles.count:
         table = Counted(table, roles, once)
+    if roles.Y not in table.header:
+        table = with_constant(table, roles.Y, np.nan)
     if bands:
         return View(table, [roles.T], partial(_banded, roles.T, bands))
     if roles.uptake:
         return View(table, [roles.T, roles.uptake], lambda batch: {AUXILIARY: _flags(batch, roles, "uptake")})
     if roles.event:
-        return View(table, [roles.T, roles.Y, roles.event], partial(_within_horizon, roles))
+        return View(table, [roles.T, roles.Y, roles.event], partial(_within_horizon, roles), {roles.Y: pa.float64()})
     return table
+
+
+def with_constant(table: Table, column: str, value: float | str) -> Table:
+    kind = TEXT if isinstance(value, str) else pa.float64()
+    return View(table, [], lambda batch: {column: pl.repeat(value, len(batch), eager=True)}, {column: kind})
 
 
 def _banded(column: str, bands: Bands, batch: Batch) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """From batches of a table to frames of predictions, in the user's unit."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import starmap
+from itertools import product, starmap
 from typing import Any
 
 import numpy as np
@@ -25,17 +25,18 @@ class Predictor:
     def __init__(self, model: Model, device: Any = None) -> None:
         self.study, self.program, self.device = model.card.study, model.program, device
         self.columns = PredictionColumns(self.study)
-        cautions = self.study.x.cautions
-        both = ["; ".join(filter(None, (caution, POOR_OVERLAP))) for caution in cautions]
-        self._reasons = pl.Series("caution", [None, *cautions[1:], *both], pl.String)
-        self._counts = np.zeros(len(cautions) + 1, np.int64)
+        never_got = [f"{POOR_OVERLAP}: like rows almost never got a dose near {dose}" for dose in self.study.arms]
+        self._overlaps = never_got if self.study.bands else [POOR_OVERLAP]
+        pairs = product(["", *self._overlaps], self.study.x.cautions)
+        self._reasons = pl.Series("caution", ["; ".join(filter(None, pair[::-1])) or None for pair in pairs], pl.String)
+        self._counts = np.zeros(len(self.study.x.cautions) + len(self._overlaps), np.int64)
         self.rows = 0
         self.sums = Sums()
 
     @property
     def cautions(self) -> dict[str, int]:
         """The rows so far with each reason for caution."""
-        reasons = [*self.study.x.cautions, POOR_OVERLAP]
+        reasons = [*self.study.x.cautions, *self._overlaps]
         return {reason: int(count) for reason, count in zip(reasons, self._counts, strict=True) if reason and count}
 
     def frames(
@@ -58,10 +59,12 @@ class Predictor:
             raise InputError(f"The model gives no number for some rows. {FORMAT.remedy}")
         if revise:
             revise(batch, outputs)
-        poor = poor_overlap(outputs["propensities"].T, self.study.shares).any(1)
-        caution = self._reasons.gather(matrix.caution + poor * len(matrix.counts))
+        poor = poor_overlap(outputs["propensities"].T, self.study.shares).T
+        poor = poor if self.study.bands else poor.any(0, keepdims=True)
+        first = poor.any(0) * (1 + poor.argmax(0)) if len(poor) > 1 else poor[0]
+        caution = self._reasons.gather(matrix.caution + first * len(matrix.counts))
         frame = pl.DataFrame([*batch.frame(carried), *starmap(pl.Series, self.in_unit(outputs).items()), caution])
-        return frame, np.append(matrix.counts, poor.sum()), Sums.of(matrix)
+        return frame, np.append(matrix.counts, poor.sum(1)), Sums.of(matrix)
 
     def in_unit(self, outputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Outcomes are held to Y's range, and so effects and their intervals to its width. `export` traces this."""

@@ -26,7 +26,7 @@ EVERY_ROW = range(sys.maxsize)
 class Table:
     def __init__(self, name: str, parts: Mapping[Part, dict[str, str]], paths: list[Path], options: CsvOptions) -> None:
         """Each part comes with the columns that its folders name."""
-        self.name, self.paths, self._parts, self._options = name, paths, parts, options
+        self.name, self.paths, self._parts = name, paths, parts
         self._first = next(iter(parts))
         self.suits_csv = isinstance(self._first, CsvFile | StatFile)  # as the format of its predictions
         self.rows = None if any(part.rows is None for part in parts) else sum(part.rows or 0 for part in parts)
@@ -40,11 +40,6 @@ class Table:
     def notes(self) -> list[str]:
         """What reading has left out."""
         return [note for part in self._parts for note in part.notes]
-
-    def with_constant(self, column: str, text: str) -> "Table":
-        """With one more column, which holds this text in every row."""
-        parts = {part: partition | {column: text} for part, partition in self._parts.items()}
-        return Table(self.name, parts, self.paths, self._options)
 
     def is_untyped(self, column: str) -> bool:
         """Whether a column is text only for want of another type: in its file, in a folder's name, or for all parts."""
