@@ -63,3 +63,11 @@ def test_the_python_examples_run(tmp_path, monkeypatch, sample_data):
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), re.DOTALL)), names)
     assert len(names["predictions"]) == 1000
+
+
+@pytest.mark.parametrize("page", ["history", "dose", "uptake", "event"])
+def test_a_questions_worked_example_runs(pipcfr, page):
+    (example,) = re.findall(r"```sh\n(.*?)```", (ROOT / f"docs/{page}.md").read_text("utf-8"), re.DOTALL)
+    said = "".join(pipcfr(*shlex.split(line)[1:]).stdout for line in example.splitlines())
+    assert "Recommended: " in said
+    assert all(int(share) >= 85 for share in re.findall(r"hold the truth for (\d+)", said))
