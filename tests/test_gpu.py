@@ -18,6 +18,9 @@ from pipcfr_cli.engine.checkpoint import Checkpoint
 from pipcfr_cli.engine.prediction import predictor_of
 from pipcfr_cli.engine.team import alone
 from pipcfr_cli.research.compare import compare
+from pipcfr_cli.research.ledger import Run
+from pipcfr_cli.research.runs import run_draw
+from pipcfr_cli.research.simulate.study import Scenario
 
 REAL = torch.cuda.is_available()
 GPU = Team(torch.device("cuda", 0))
@@ -107,6 +110,12 @@ def test_methods_are_compared_on_a_gpu_that_is_not_the_current_one():
     comparison = compare(table(), ROLES, methods=["tarnet"], device=last_gpu(), epochs=1)
     assert [standing.method for standing in comparison.methods] == ["tarnet"]
     assert torch.cuda.current_device() == 0
+
+
+def test_a_benchmark_runs_on_a_gpu_that_is_not_the_current_one():
+    run = Run(study="example", seed=0, design=Scenario(rows=300), method="tarnet", settings={"epochs": 1})
+    (result,) = run_draw([run], last_gpu(), None)
+    assert np.isfinite(result.measures["pehe_out"])
 
 
 def test_the_recorded_step_equals_the_plain_one(tmp_path, monkeypatch):
