@@ -2,109 +2,172 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
-from pipcfr_cli.core.errors import InputError
-from pipcfr_cli.core.names import fold
+from pipcfr_cli.core import InputError, fold
 from pipcfr_cli.encoding import Outline
+from pipcfr_cli.model.knapsack import Ladder, Packing
+from pipcfr_cli.tables import Batch, Table
 
-DIGIT_BITS = 16
+MONEY_BITS = 40  # a budget is counted in 2**40 parts or so, and each cost is rounded up to whole ones
+MOST_MONEY = 1e100  # sums and squares of anything smaller stay finite
+
+Cost = float | str  # a number, or the name of a column
 
 
 @dataclass(frozen=True)
 class Policy:
     value: float = 1.0  # of one unit of Y; negative where lower is better
-    cost: float | Mapping[str, float] = 0.0  # of treating a row: one for all arms, or one for each by name
+    cost: Cost | Mapping[str, Cost] = 0.0  # of treating a row: one for all arms, or one for each by name
     budget: float | None = None  # the largest share of rows to treat
+    spend: float | None = None  # the most that the costs may add up to
 
     def __post_init__(self) -> None:
-        if not math.isfinite(self.value) or self.value == 0:
+        costs = list(self.cost.values()) if isinstance(self.cost, Mapping) else [self.cost]
+        if not 0 < abs(self.value) < MOST_MONEY:
             raise InputError(f"--value is {self.value}. Give the worth of one unit of the outcome, other than 0.")
-        for cost in self.cost.values() if isinstance(self.cost, Mapping) else [self.cost]:
-            if not math.isfinite(cost):
-                raise InputError(f"--cost is {cost}. Give the cost of treating one row, as a number.")
+        for cost in costs:
+            if not (cost.strip() if isinstance(cost, str) else abs(cost) < MOST_MONEY):
+                raise InputError(f"--cost is {cost!r}. Give the cost of treating one row, as a number or a column.")
         if self.budget is not None and not 0 <= self.budget <= 1:
-            raise InputError(f"--budget is {self.budget}. Give a share of rows from 0 to 1, such as 0.2 for 20%.")
+            raise InputError(
+                f"--budget is {self.budget}. Give a share of rows from 0 to 1, such as 0.2 for 20%. "
+                "For a budget in money, use --spend."
+            )
+        if self.spend is None:
+            return
+        if not 0 <= self.spend < MOST_MONEY:
+            raise InputError(f"--spend is {self.spend}. Give the most that may be spent in all, as 0 or more.")
+        if not any(costs):
+            raise InputError("--spend limits the sum of the costs, and there are none. Give --cost too.")
+        if self.budget is not None:
+            raise InputError("--budget limits the share of rows, and --spend the money. Give one of them.")
 
-    def costs(self, arms: Sequence[str]) -> np.ndarray:
+    @property
+    def limited(self) -> bool:
+        return self.budget is not None or self.spend is not None
+
+    def costs(self, arms: Sequence[str]) -> list[Cost]:
         """The cost of each arm but the control, which is `arms[0]`."""
         treatments = list(arms[1:])
         if not isinstance(self.cost, Mapping):
-            return np.full(len(treatments), float(self.cost))
+            return [self.cost] * len(treatments)
         by_arm = {fold(str(arm)): cost for arm, cost in self.cost.items()}
         if len(by_arm) < len(self.cost) or by_arm.keys() != set(map(fold, treatments)):
             raise InputError(
                 f"--cost names {list(self.cost)}, but the arms other than the control are {treatments}. "
                 "Give --cost ARM=C once for each of them, or one --cost C for all."
             )
-        return np.array([float(by_arm[fold(arm)]) for arm in treatments])
+        return [by_arm[fold(arm)] for arm in treatments]
 
-    def per_arm(self, study: Outline) -> "Policy":
-        """With a cost for each arm. One cost for a dose is for each unit above the control's."""
-        units = 1 if isinstance(self.cost, Mapping) else np.array(study.amounts[1:])
-        return replace(self, cost=dict(zip(study.arms[1:], self.costs(study.arms) * units, strict=True)))
-
-    def gains(self, effects: np.ndarray, arms: Sequence[str]) -> np.ndarray:
-        """What each arm earns over the control, net of cost. Both are [rows, arms - 1]; effects in Y's unit."""
-        return self.value * effects.astype(np.float64) - self.costs(arms)
+    def per_arm(self, study: Outline) -> "Tariff":
+        """One cost for a dose is for each unit above the control's."""
+        units = [1.0] * (len(study.arms) - 1) if isinstance(self.cost, Mapping) else study.amounts[1:]
+        return Tariff(self, self.costs(study.arms), units)
 
 
-@dataclass(frozen=True)
-class Cutoff:
-    """Rows that gain more than `gain` are treated, and so are `places` of the `tied` rows that gain just that."""
+class Options(NamedTuple):
+    """What each arm would do for some rows. The control comes first, and gains and costs nothing."""
 
-    gain: float = 0.0
-    places: int = 0
-    tied: int = 1
+    gains: np.ndarray  # [rows, arms], net of the costs
+    costs: np.ndarray  # [rows, arms]
+    sizes: np.ndarray  # [rows], the people that each stands for
 
 
-def find_cutoff(gains: Callable[[], Iterable[np.ndarray]], budget: float) -> Cutoff:
-    """The exact cutoff, in four passes over the rows' best gains and fixed memory.
+class Tariff:
+    """A policy with a cost for each arm but the control, which is for so many `units` of it."""
 
-    Positive floats sort as their bits do, so each pass counts one more 16-bit digit of the first gain left out.
-    """
-    prefix, places, tied = 0, 0, 0
-    for shift in range(64 - DIGIT_BITS, -1, -DIGIT_BITS):
-        rows, counts = 0, np.zeros(1 << DIGIT_BITS, np.int64)
-        for batch in gains():
-            rows += len(batch)
-            bits = batch[batch > 0].view(np.int64) >> shift
-            np.add.at(counts, bits[bits >> DIGIT_BITS == prefix] % len(counts), 1)
-        if not tied:
-            places = math.floor(Fraction(str(budget)) * rows)  # in floats, 0.29 * 100 is under 29
-            if counts.sum() <= places:
-                return Cutoff()
-        digit = int(np.flatnonzero(counts[::-1].cumsum()[::-1] > places)[-1])
-        prefix, tied = prefix << DIGIT_BITS | digit, int(counts[digit])
-        places -= int(counts[digit + 1 :].sum())
-    return Cutoff(float(np.int64(prefix).view(np.float64)), places, tied)
+    def __init__(self, policy: Policy, costs: Sequence[Cost], units: Sequence[float]) -> None:
+        self.policy, self._costs = policy, list(zip(costs, units, strict=True))
+        self.columns = list(dict.fromkeys(cost for cost in costs if isinstance(cost, str)))
+
+    @property
+    def flat_cost(self) -> float | None:
+        """The one positive cost of every row and arm, if there is such."""
+        costs = set() if self.columns else {float(cost) * unit for cost, unit in self._costs}
+        return min(costs) if len(costs) == 1 and min(costs) > 0 else None
+
+    def require(self, table: Table) -> None:
+        try:
+            table.header.require(self.columns)
+        except InputError as error:
+            raise InputError(f"--cost must be a number, such as 2.5, or a column. {error}") from None
+
+    def read(self, batch: Batch) -> np.ndarray:
+        """[rows, columns]: the cells that hold costs."""
+        cells = np.empty((len(batch), len(self.columns)))
+        for place, column in enumerate(self.columns):
+            problems: dict[str, str] = {}  # any bad cell gets the message below
+            cells[:, place] = Batch(**vars(batch) | {"problems": problems}).number(column)
+            fix = "is no cost. --cost needs a number in every row: write 0 where treating is free."
+            batch.check(column, abs(cells[:, place]) < MOST_MONEY, fix)
+        return cells
+
+    def options(self, effects: np.ndarray, cells: np.ndarray, sizes: np.ndarray) -> Options:
+        """`effects` are [rows, arms - 1], in Y's unit, and `cells` are what `read` gave."""
+        gains, costs = np.zeros((2, len(effects), len(self._costs) + 1))
+        for arm, (cost, unit) in enumerate(self._costs, 1):
+            costs[:, arm] = unit * (cells[:, self.columns.index(cost)] if isinstance(cost, str) else cost)
+        gains[:, 1:] = self.policy.value * effects.astype(np.float64) - costs[:, 1:]
+        return Options(gains, costs, sizes)
+
+    def uses(self, options: Options) -> np.ndarray:
+        """[rows, arms]: what each arm takes of the limit, in money or in places."""
+        return options.costs if self.policy.spend is not None else _places(options)
+
+    def limit(self, rows: float) -> float:
+        """On the mean of `uses`, in a table of so many rows."""
+        policy = self.policy
+        return policy.spend / rows if policy.spend is not None else math.inf if policy.budget is None else policy.budget
 
 
 class Recommender:
-    """A policy applied to one table. Effects are [rows, arms - 1], in Y's unit."""
+    """A policy applied to one table. It never passes a limit."""
 
-    def __init__(self, policy: Policy, arms: Sequence[str], effects: Callable[[], Iterable[np.ndarray]]) -> None:
-        """Each call of `effects` is a pass over the table's batches. Only a budget needs them."""
-        self.policy, self.arms = policy, arms
-        self._cutoff, self._tied_seen = Cutoff(), 0
-        if policy.budget is not None:
-            self._cutoff = find_cutoff(lambda: (policy.gains(batch, arms).max(1) for batch in effects()), policy.budget)
+    def __init__(self, tariff: Tariff, table: Callable[[], Iterable[Options]]) -> None:
+        """Each call of `table` is a pass over its batches. Only a limit needs them."""
+        policy, self._packing, self._costs = tariff.policy, None, [0.0]
+        self._parts: float | None = None  # to one unit of money, where it is money that is counted
+        if not policy.limited:
+            return
+        totals = [(batch.sizes.sum(), batch.sizes.max(initial=1), -batch.sizes @ batch.costs.min(1)) for batch in table()]
+        people, largest, refunds = zip(*totals, strict=True)
+        if policy.spend is None:
+            self._room = float(math.floor(_as_typed(policy.budget) * int(sum(people))))
+        elif tariff.flat_cost:
+            self._room = float(math.floor(_as_typed(policy.spend) / _as_typed(tariff.flat_cost)))
+        else:
+            self._parts = parts = 2.0 ** (MONEY_BITS - max(math.frexp(policy.spend + sum(refunds))[1], -300))
+            refunded = sum(-batch.sizes @ self._uses(batch).min(1) for batch in table()) if any(refunds) else 0
+            self._room = math.floor(policy.spend * parts) + float(refunded)
+        self._packing = Packing(lambda: map(self._ladder, table()), self._room, not self._parts and max(largest) == 1)
 
-    def recommend(self, effects: np.ndarray) -> np.ndarray:
-        """Each row's arm, 0 for the control. Call it once for each batch: the first of tied rows get the places."""
-        gains = self.policy.gains(effects, self.arms)
-        best = gains.max(1)
-        tied = best == self._cutoff.gain
-        placed = tied & (self._tied_seen + tied.cumsum() <= self._cutoff.places)
-        self._tied_seen += int(tied.sum())
-        return np.where((best > self._cutoff.gain) | placed, gains.argmax(1) + 1, 0)
+    def recommend(self, options: Options) -> np.ndarray:
+        """Each row's arm, 0 for the control. Call it once for each batch, in order."""
+        chosen = self._packing.choose(self._ladder(options)) if self._packing else options.gains.argmax(1)
+        self._costs = [math.fsum([*self._costs, *(options.sizes * options.costs[np.arange(len(chosen)), chosen])])]
+        return chosen
 
-    def probabilities(self, effects: np.ndarray) -> np.ndarray:
-        """Each row's chance of each arm but the control, were ties settled by lot. Row order plays no part."""
-        gains, cutoff = self.policy.gains(effects, self.arms), self._cutoff
-        best = gains.max(1)
-        treated = (best > cutoff.gain) + (best == cutoff.gain) * cutoff.places / cutoff.tied
-        return np.eye(gains.shape[1])[gains.argmax(1)] * treated[:, None]
+    @property
+    def spent(self) -> float:
+        """On the rows so far. The last digits of a sum of floats are only rounding."""
+        return float(f"{self._costs[0]:.14g}")
+
+    def _uses(self, options: Options) -> np.ndarray:
+        return np.ceil(options.costs * self._parts) if self._parts else _places(options)
+
+    def _ladder(self, options: Options) -> Ladder:
+        return Ladder.of(options.gains, self._uses(options), options.sizes, self._room)
+
+
+def _places(options: Options) -> np.ndarray:
+    return np.ones_like(options.costs) * (np.arange(options.costs.shape[1]) > 0)
+
+
+def _as_typed(number: float | None) -> Fraction:
+    """In floats, 0.29 * 100 is under 29."""
+    return Fraction(str(number))
