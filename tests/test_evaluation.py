@@ -59,7 +59,8 @@ class World:
 
         gaps = Gaps(*torch.zeros(6, len(study.arms) - 1))
         nuisance = SimpleNamespace(needs_s=False, gaps=gaps)
-        with stored(table, study, Team(torch.device("cpu")), by=grouping) as store:
+        tariff = options.get("policy", Policy()).per_arm(study)
+        with stored(table, study, Team(torch.device("cpu")), by=grouping, tariff=tariff) as store:
             question = Question.__new__(Question)
             vars(question).update(job=SimpleNamespace(store=store), study=study, nuisance=nuisance, scores=scores)
             return judging.judge(question, predict, cross_fitted=cross_fitted, by=grouping, **options)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from pipcfr_cli.core import InputError, Progress, files, require_torch, silent, without_details
@@ -17,6 +18,7 @@ from pipcfr_cli.core.processes import ALONE, Processes
 from pipcfr_cli.core.settings import Settings, check_installed, flag_of
 from pipcfr_cli.encoding import Outline, Study, encode_rows
 from pipcfr_cli.model.footprint import RowHashes
+from pipcfr_cli.model.policy import Tariff
 from pipcfr_cli.stats.results import Evaluation
 from pipcfr_cli.tables import Table, check_format
 
@@ -89,6 +91,7 @@ def stored(
     progress: Progress = silent,
     by: Subgroups | None = None,
     hashes: RowHashes | None = None,
+    tariff: Tariff | None = None,
 ) -> Iterator[Store]:
     """This process's share of the table, encoded into a scratch folder that is then removed. `hashes` sees it."""
     from pipcfr_cli.engine import Store
@@ -97,7 +100,9 @@ def stored(
     shape = Widths(study.x.width, study.s.width, len(study.arms))
     with files.scratch(scratch, study.rows * shape.row_bytes * team.local_size // team.size) as folder:
         team.gather(None)  # all check for room before any takes some
-        extra, extra_columns = (by.codes, by.columns) if by else (None, [])
+        readers = [*([by.codes] if by else []), *([tariff.read] if tariff and tariff.columns else [])]
+        extra = (lambda batch: np.hstack([read(batch) for read in readers])) if readers else None
+        extra_columns = [*(by.columns if by else []), *(tariff.columns if tariff else [])]
         batches = encode_rows(table, study, team.rank, team.size, progress, extra, extra_columns)
         yield Store(hashes.watching(batches) if hashes else batches, study.rows, shape, folder, team, seed)
 

@@ -55,10 +55,11 @@ def evaluate(
                 "Name a column that was."
             )
     known = _truth(truth, table, trained, matched, csv)
-    policy = policy and policy.per_arm(trained)
+    tariff = (policy or Policy()).per_arm(trained)
+    tariff.require(table)
     inputs = [*table.paths, *paths_among(model), *(known.table.paths if known else [])]
     files.check_outputs(paths_among(report), inputs)
-    study, unused = _beside_truth(table, card, progress) if known else (_surveyed(table, card, progress), [])
+    study, unused = _beside_truth(table, card, progress) if known else (surveyed(table, card, progress), [])
     rows = viewed(table, study.roles, study.bands) if study else table
     groups = group_rows(rows, by, study.roles.T) if study and by else None
 
@@ -81,14 +82,20 @@ def evaluate(
         hashes, predict = RowHashes(), predictor_of(saved.program)
         with (
             alone(device) as team,
-            stored(table, study, team, scratch, progress=progress, by=groups, hashes=hashes) as store,
+            stored(table, study, team, scratch, progress=progress, by=groups, hashes=hashes, tariff=tariff) as store,
         ):
             as_spelt = study.model_copy(update={"arms": trained.arms})  # by the model
             question = ask(Job(store, study.outcome, progress=progress), as_spelt)
+            shared = trained_share(card, study, hashes)
             result = judge(
-                question, lambda rows: predict(rows.x), cross_fitted=False, policy=policy, by=groups, matched=matched
+                question,
+                lambda rows: predict(rows.x),
+                cross_fitted=False,
+                policy=policy,
+                unseen=not shared,
+                by=groups,
+                matched=matched,
             )
-        shared = card.footprint.shared(hashes) if card.footprint else float(study.content == card.content)
         result.warnings[:0] = [*about_training_rows(shared), *study.warnings]
     else:
         result = Evaluation(
@@ -105,7 +112,12 @@ def evaluate(
     return result
 
 
-def _surveyed(table: Table, card: Card, progress: Progress) -> Study:
+def trained_share(card: Card, study: Study, hashes: RowHashes) -> float:
+    """About what share of a table's rows the model was trained on."""
+    return card.footprint.shared(hashes) if card.footprint else float(study.content == card.content)
+
+
+def surveyed(table: Table, card: Card, progress: Progress) -> Study:
     """Where outcomes are missing, the table needs the columns of S that showed training who was."""
     trained, study = card.study, resurvey(table, card.study, progress)
     if missing := sum(study.arm_missing):
@@ -127,7 +139,7 @@ def _beside_truth(table: Table, card: Card, progress: Progress) -> tuple[Study |
     if card.study.roles.T not in table.header or card.study.roles.Y not in table.header:
         return None, []
     try:
-        return _surveyed(table, card, progress), []
+        return surveyed(table, card, progress), []
     except InputError as error:
         return None, [with_detail("Only the true effects were used, not T and Y.", str(error))]
 

@@ -27,6 +27,7 @@ from pipcfr_cli.evaluation.scored import PredictRows
 from pipcfr_cli.methods.result import Fit
 from pipcfr_cli.model.file import Card, Model
 from pipcfr_cli.model.footprint import Footprint, RowHashes
+from pipcfr_cli.model.policy import Policy
 from pipcfr_cli.model.scoring import Predictor
 from pipcfr_cli.model.tracing import trace
 from pipcfr_cli.questions import ask
@@ -39,18 +40,20 @@ def run(
     study: Study,
     history: History | None,
     settings: Settings,
+    policy: Policy | None,
     outputs: Outputs,
     delivery: Delivery,
     resume: bool,
     on: Resources,
 ) -> Model:
     identity, hashes = {"data": study.fingerprint, "settings": settings.model_dump(exclude_none=True)}, RowHashes()
+    tariff = policy.per_arm(study) if policy else None
     with ExitStack() as held:
         team = on.processes if isinstance(on.processes, Team) else held.enter_context(alone(on.device))
         with team.together():
             checkpoint = held.enter_context(Checkpoint(outputs.checkpoint, identity, team, resume))
             storing = partial(stored, team=team, scratch=on.scratch, seed=settings.seed, progress=on.progress)
-            store = held.enter_context(storing(table, study, hashes=hashes))
+            store = held.enter_context(storing(table, study, hashes=hashes, tariff=tariff))
             past = held.enter_context(storing(history.table, history.study)) if history else None
         # Format 1 encoded such columns in another way, so its stages do not hold for them.
         scope = "special columns/" if study.x.special or study.s.special else ""
@@ -65,7 +68,7 @@ def run(
             return question.completed(fit.predict(x.T), x.T).outputs() | {"propensities": propensities}
 
         question.job.announce("Evaluating")
-        summary = judge(question, held_out, cross_fitted=True, best=fit.averages)
+        summary = judge(question, held_out, cross_fitted=True, policy=policy, best=fit.averages)
         summary.training = _account(fit, settings.method, study)
         summary.warnings[:0] = checkpoint.warnings + study.warnings
         card = Card(

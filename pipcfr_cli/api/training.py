@@ -12,6 +12,7 @@ from pipcfr_cli.core.settings import CATALOGUE, FOLDS, NETWORK, Settings, flag_o
 from pipcfr_cli.encoding.surveying import checked
 from pipcfr_cli.model.columns import PredictionColumns
 from pipcfr_cli.model.file import Location, Model
+from pipcfr_cli.model.policy import Policy
 from pipcfr_cli.tables import CsvOptions, Source, open_table
 
 
@@ -21,6 +22,7 @@ def train(
     out: Location | None = None,
     *,
     history: Source | None = None,
+    policy: Policy | None = None,
     report: Location | None = None,
     scores: Location | None = None,
     resume: bool = False,
@@ -33,6 +35,7 @@ def train(
     """Train, judge the result on rows that each fold did not see, and save the model if `out` is given.
 
     `settings` are those of `Settings`, such as `method` and `seed`. The checkpoint is kept beside `out`.
+    `policy` changes the decision in the summary, and not the model.
     """
     require_torch("Training")
     with _processes(device) as processes, ExitStack() as held:
@@ -52,12 +55,14 @@ def train(
                 findings = checked(table, named, past, progress, processes)
             study = findings.accepted()
             PredictionColumns(study).check(study.roles.ids)
+            if policy:
+                policy.per_arm(study).require(table)
         study.warnings.extend(f"{flag_of(name)} does not apply to {chosen.method}, and was not used." for name in idle)
 
         from pipcfr_cli.api.fitting import run
 
         on = Resources(device, scratch, progress, processes)
-        return run(table, study, findings.history, chosen, outputs, delivery, resume, on)
+        return run(table, study, findings.history, chosen, policy, outputs, delivery, resume, on)
 
 
 def _processes(device: str) -> AbstractContextManager[Processes]:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import pipcfr_cli  # its names load when they are used, which keeps --help quick
-from pipcfr_cli.core import InputError, listing
+from pipcfr_cli.core import InputError
 from pipcfr_cli.stats.results import Matching
 
 if TYPE_CHECKING:
@@ -100,19 +100,24 @@ def read_csv(
 
 def read_policy(
     value: Annotated[float | None, policy("V", "The worth of one unit of Y: 1, or negative if less is better.")] = None,
-    cost: Annotated[list[str] | None, policy("C|ARM=C", "The cost of treating a row; ARM=C once for each arm.")] = None,
+    cost: Annotated[list[str] | None, policy("C|ARM=C", "The cost of treating a row: a number or a column.")] = None,
     budget: Annotated[float | None, policy("SHARE", "The largest share of rows to treat, 0 to 1.")] = None,
+    spend: Annotated[float | None, policy("TOTAL", "The most that the costs may add up to.")] = None,
 ) -> "Policy | None":
-    if value is None and not cost and budget is None:
+    if value is None and not cost and budget is None and spend is None:
         return None
     pairs = [text.rpartition("=") for text in cost or ["0"]]
-    try:
-        by_arm = {arm.strip(): float(number) for arm, _, number in pairs}
-    except ValueError:
-        raise InputError(f"--cost cannot be {listing(cost or [])}. Give a number such as 2.5, or ARM=2.5.") from None
+    by_arm = {arm.strip(): _number_or_column(price) for arm, _, price in pairs}
     if len(by_arm) < len(pairs) or ("" in by_arm and len(pairs) > 1):
         raise InputError("--cost is given twice for one arm. Give one --cost C for all, or --cost ARM=C for each.")
-    return pipcfr_cli.Policy(1.0 if value is None else value, by_arm.get("", by_arm), budget)
+    return pipcfr_cli.Policy(1.0 if value is None else value, by_arm.get("", by_arm), budget, spend)
+
+
+def _number_or_column(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text.strip()
 
 
 Machine = Annotated[dict[str, Any], OptionGroup(read_machine)]

@@ -41,6 +41,7 @@ def train(
     resume: Annotated[bool, Option("--resume", metavar="", help="Carry on from a broken run's checkpoint.")] = False,
     seed: options.Seed = 0,
     as_json: options.Json = False,
+    policy: options.WhomToTreat,
     settings: Annotated[Tuning, options.OptionGroup(Tuning)],
     machine: options.Machine,
     csv: options.Csv,
@@ -54,7 +55,7 @@ def train(
     try:
         with showing_progress() as progress:
             shown = progress if leads() else silent
-            given = {"history": history, "seed": seed, **vars(settings), **machine}
+            given = {"history": history, "policy": policy, "seed": seed, **vars(settings), **machine}
             model = pipcfr_cli.train(
                 data, schema, out, report=report, scores=scores, resume=resume, csv=csv, progress=shown, **given
             )

@@ -10,6 +10,7 @@ from pipcfr_cli.cli import options
 from pipcfr_cli.cli.console import print_json, say, showing_progress, warn
 from pipcfr_cli.cli.summary import print_summary
 from pipcfr_cli.core import InputError, flag_of, listing
+from pipcfr_cli.evaluation.wording import money
 
 ABOUT_OUT = "predictions.csv or .parquet, as DATA is; - is standard output."
 ABOUT_TRUTH = "True effects: a column of DATA, or a file with tau."
@@ -42,7 +43,8 @@ def predict(
         say(f"Wrote predictions for {receipt.rows:,} rows to {receipt.out}.")
         if receipt.recommended:
             shares = (f"'{arm}' for {rows:,}" for arm, rows in receipt.recommended.items())
-            say(f"Recommended: {', '.join(shares)}.")
+            spent = "" if receipt.spent is None else f" That spends {money(receipt.spent)}."
+            say(f"Recommended: {', '.join(shares)}.{spent}")
 
 
 def evaluate(
@@ -89,10 +91,10 @@ def inspect(
         about = {"format": saved.format, "version": card.version, "settings": settings, "roles": roles}
         print_json(about | {"summary": card.summary.to_json()})
         return
+    print_summary(card.summary)
+    say()
     say(f"{model}: format {saved.format}, written by pipcfr {card.version}", "bold")
     say("  " + " ".join(f"{flag_of(name)} {value}" for name, value in settings.items()))
     for role, columns in roles.items():
         if columns:
             say(f"  {role}: {listing(columns, most=30) if isinstance(columns, list) else repr(columns)}")
-    say()
-    print_summary(card.summary)

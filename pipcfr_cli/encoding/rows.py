@@ -61,7 +61,7 @@ class RowsOf(Generic[Array]):
     propensity: Array  # [rows, arms] where known, else [rows, 0]
     cluster: Array  # below CLUSTERS, dense from 0; position % CLUSTERS where no cluster is named
     position: Array  # the row's number in the table, counting rows without a treatment too
-    subgroups: Array  # [rows, k] the codes of `evaluate --by`
+    subgroups: Array  # [rows, k] the codes of `evaluate --by`, then any costs; see `Scorer`
     groups: Array  # [rows, groupings] hashes; where a cluster is named, the first is of that
     auxiliary: Array  # [rows, k] what the question needs beside Y: the dose, the uptake or the event
     fold: Array  # the store deals these, and never splits a cluster

@@ -63,9 +63,7 @@ class Counted(Table):
         size = batch_rows(max(len(columns), width))
         for batch in self._table.batches([*columns, column, self._roles.T], width, keep_gaps):
             given = ~is_missing(batch.text(self._roles.T)).to_numpy()
-            counts = _where(batch, given, lambda rows: rows.number(column), 1)
-            whole = (counts >= 0) & (counts < MOST_COUNT) & (counts == counts.round())
-            batch.check(column, whole, "is no count. Give every row a whole number; for other weights, use `weight`.")
+            counts = _where(batch, given, partial(read_counts, column=column), 1)
             ends = before + counts.astype(np.int64).cumsum()
             if self._once:
                 yield replace(batch, positions=ends - counts.astype(np.int64))
@@ -77,6 +75,13 @@ class Counted(Table):
             before = int(ends[-1]) if len(ends) else before
         if not self._once:
             yield batch[:0]  # so that there is always a batch
+
+
+def read_counts(batch: Batch, column: str) -> np.ndarray:
+    counts = batch.number(column)
+    whole = (counts >= 0) & (counts < MOST_COUNT) & (counts == counts.round())
+    batch.check(column, whole, "is no count. Give every row a whole number; for other weights, use `weight`.")
+    return counts
 
 
 def viewed(table: Table, roles: Roles, bands: Bands | None, once: bool = False) -> Table:

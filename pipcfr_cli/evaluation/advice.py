@@ -17,7 +17,9 @@ def about_decision(result: Evaluation) -> list[str]:
     reasons = [*_about_rival(result, decision), *_about_targeting(result, decision)]
     if decision.spent:
         limit = f", of the {money(decision.terms.spend)} allowed" if decision.terms and decision.terms.spend else ""
-        reasons.append(f"For a table like this one, of {count(result.rows, 'row')}, that spends {money(decision.spent)}{limit}.")
+        reasons.append(
+            f"For a table like this one, of {count(result.rows, 'row')}, that spends {money(decision.spent)}{limit}."
+        )
     if unknown := [f"'{label}'" for label, arm in result.arms.items() if not arm.ate]:
         reasons.append(f"The table cannot show the effect of {', '.join(unknown)}, which is left out of this choice.")
     opening = f"{_advice(result, decision, decision.best.arm, decision.best.gain)}{_proviso(result)}."

@@ -15,7 +15,9 @@ def decide(earnings: Earnings, terms: Terms | None, cross_fitted: bool, unseen: 
         return Decision(action="none", terms=terms)
     best, *others = sorted(gains, key=lambda label: (gains[label].low <= 0, -gains[label].estimate))
     decision = Decision(action="none", gain=NOTHING, best=Rival(arm=best, gain=gains[best]), terms=terms)
-    if others and (lead := earnings.lead(plans[best], plans[runner_up := max(others, key=lambda o: gains[o].estimate)])):
+    if others and (
+        lead := earnings.lead(plans[best], plans[runner_up := max(others, key=lambda o: gains[o].estimate)])
+    ):
         decision.runner_up = Rival(arm=runner_up, gain=gains[runner_up], behind=lead)
 
     chosen, targeting = earnings.nobody, earnings.targeting

@@ -9,6 +9,7 @@ from pipcfr_cli.engine.store import as_array
 from pipcfr_cli.evaluation import concerns
 from pipcfr_cli.evaluation.averages import Average, Mean
 from pipcfr_cli.evaluation.balance import robustness
+from pipcfr_cli.evaluation.decision import decide
 from pipcfr_cli.evaluation.earnings import Earnings
 from pipcfr_cli.evaluation.grouping import Subgroups
 from pipcfr_cli.evaluation.matching import record_matched
@@ -22,6 +23,7 @@ from pipcfr_cli.regression.factors import FEW_CLUSTERS
 from pipcfr_cli.stats.results import Arm, Evaluation, Interval, Matching, Overlap
 
 UNANSWERABLE = 0.9  # the share of rows, extrapolated to, from which no effect is given
+ALIKE = 0.25  # standard deviations: a larger gap in X is no sign of a trial, however few the rows
 SAMPLE_ROWS = 50_000
 SAMPLE_CELLS = 6_000_000  # wide tables get a smaller sample
 
@@ -32,6 +34,7 @@ def judge(
     *,
     cross_fitted: bool,
     policy: Policy | None = None,
+    unseen: bool = True,
     by: Subgroups | None = None,
     matched: Matching | None = None,
     best: list[float] | None = None,
@@ -39,9 +42,11 @@ def judge(
     """`cross_fitted` says that each fold has a model of its own. Every process calls this and gets the same result.
 
     `best` are a method's own estimates of the average effects, standardised. They get the scores' intervals.
+    `unseen` says that no row trained the model that predicts it. The store must hold the policy's costs.
     """
     store, study = question.job.store, question.study
-    scorer = Scorer(question, predict, cross_fitted)
+    tariff = (policy or Policy()).per_arm(study)
+    scorer = Scorer(question, predict, cross_fitted, len(tariff.columns))
     width = 1 + store.shape.x + store.shape.s * question.needs_s
     drawn = store.sample(min(SAMPLE_ROWS, SAMPLE_CELLS // width), question.needs_s)
     sample = Sample(as_array(drawn.x), scorer(drawn), study)
@@ -50,8 +55,8 @@ def judge(
     means = [Mean(arm) for arm in range(len(study.arms))]
     averages = [Average(arm, sample.shares, by.labels if by else []) for arm in treatments]
     variations = [Variation(arm, ranked, FOLDS if cross_fitted else 1, study.outcome.scale) for arm in treatments]
-    earnings = [Earnings(policy, study.arms, ranked)] if policy else []
-    _sum_rows(store, scorer, [*means, *averages], [*variations, *earnings])
+    earnings = Earnings(tariff, study.arms, ranked, study.rows)
+    _sum_rows(store, scorer, [*means, *averages], [*variations, earnings])
 
     gaps, scale = question.nuisance.gaps, study.outcome.scale
     variances = (gaps.allowance**2, (gaps.no_outcome * gaps.spread) ** 2 + gaps.model_bias**2)
@@ -78,7 +83,6 @@ def judge(
         within=list(dict.fromkeys(study.groupings[place].column for place in gaps.adjusted)),
         by=by.column if by else None,
         matched=matched,
-        policy=earnings[0].value() if earnings and extrapolated.max() < UNANSWERABLE else None,
     )
     if matched:
         record_matched(list(result.arms.values()), scorer, matched)
@@ -87,8 +91,20 @@ def judge(
     for arm in result.arms.values():
         varies, has_effect = arm.autoc and arm.autoc.low > 0, arm.ate and arm.ate.excludes_zero
         arm.verdict = "varies" if varies else "average-only" if has_effect else "undetected"
+    result.assignment = "known" if study.roles.propensity is not None else "balanced" if _balanced(result) else None
+    earnings.align([arm.offer if result.uptake else arm.ate for arm in result.arms.values()])
+    result.decision = decide(earnings, policy.terms(study) if policy else None, cross_fitted, unseen)
+    result.policy = earnings.value() if policy and extrapolated.max() < UNANSWERABLE else None
     result.warnings += _concerns(result, study, sample, means, gaps)
     return result
+
+
+def _balanced(result: Evaluation) -> bool:
+    """Whether the arms are as alike in X as drawing lots would make them."""
+    return not result.within and all(
+        arm.balance and arm.balance.before <= min(arm.balance.by_chance, ALIKE) and not arm.extrapolated
+        for arm in result.arms.values()
+    )
 
 
 def _concerns(result: Evaluation, study: Study, sample: Sample, means: list[Mean], gaps: Gaps) -> Iterator[str]:

@@ -28,6 +28,7 @@ class Scored(Encoded):
     policy_weight: np.ndarray
     payoffs: np.ndarray  # [rows, arms - 1], the scores of what assigning each arm does to Y
     predicted_payoffs: np.ndarray  # the model's effects, times any uptake
+    costs: np.ndarray  # [rows, k] the cells of a policy's columns of costs
 
     @property
     def predicted(self) -> np.ndarray:
@@ -62,6 +63,7 @@ class Scorer:
     question: Question
     predict: PredictRows
     cross_fitted: bool
+    cost_columns: int = 0  # how many of the stored `subgroups`, at their end, are costs
 
     def __call__(self, rows: Rows) -> Scored:
         return joined([self._score(chunk) for chunk in rows.split(CHUNK_ROWS)], np.concatenate)
@@ -71,8 +73,11 @@ class Scorer:
         prediction, (weight, payoffs) = self.predict(rows), self.question.payoffs(rows, scores)
         outcomes = unit.predicted(as_array(prediction.outcomes))
         effects = outcomes[:, 1:] - outcomes[:, :1]
+        subgroups, costs = rows.subgroups.tensor_split([rows.subgroups.shape[1] - self.cost_columns], 1)
+        bare = replace(rows, x=rows.x[:, :0], s=rows.s[:, :0], propensity=scores.propensity, subgroups=subgroups)
         scored = Scored(
-            **vars(replace(rows, x=rows.x[:, :0], s=rows.s[:, :0], propensity=scores.propensity).apply(as_array)),
+            **vars(bare.apply(as_array)),
+            costs=as_array(costs),
             residual=unit.scale * as_array(rows.y.double() - pick(scores.outcomes.T, rows.arm)),
             robust=unit.restored(as_array(scores.robust)),
             effects=effects,

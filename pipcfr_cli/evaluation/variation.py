@@ -59,5 +59,4 @@ class Variation:
         ]
 
     def _widen(self, found: Interval) -> Interval:
-        low, high = (found.estimate + self._widening * (end - found.estimate) for end in (found.low, found.high))
-        return Interval(estimate=found.estimate, low=low, high=high)
+        return found.stretched(self._widening)

@@ -7,6 +7,12 @@ from pipcfr_cli.stats.results import Arm, Balance, Evaluation, Group, Interval, 
 NO_USE = 0.05  # a share by which intervals may differ by chance
 MOSTLY = 0.5  # of rows with poor overlap, beyond which the verdict itself is in doubt
 
+RANKING_MEANS = "Both measure how much more the rows ranked first gain; 0 is no better than chance."
+ARMS_MEAN = (
+    "The effect is the average gain over the control. AUTOC is how much more the rows that the model ranks first gain; "
+    "0 is no better than chance. The verdict is `varies` where that is shown, `average-only` where just an effect is."
+)
+
 HEADLINES = {
     "varies": "The effect differs between rows, and the model can rank them",
     "average-only": "There is an average effect, but no proof that the model can rank rows",
@@ -37,6 +43,10 @@ def number(value: float | None, beside: Interval | None = None) -> str:
 
 def percent(share: float) -> str:
     return f"{share:z.1%}" if 0 < abs(share) < 0.1 or 0.99 < share < 1 else f"{share:z,.0%}"
+
+
+def money(amount: float) -> str:
+    return f"{amount:z,.2f}".removesuffix(".00") if 1 <= abs(amount) < 1e15 else f"{amount:zg}"
 
 
 def point(interval: Interval) -> str:
@@ -94,6 +104,41 @@ def levels_table(result: Evaluation) -> list[list[str]]:
     return _table(["arm", "rows", f"mean {outcome_name(result)}", "if given to all"], lines)
 
 
+def arms_table(result: Evaluation) -> list[list[str]]:
+    """Where there are several treatments: a header, the control, then a line for each."""
+    effects, rankings = (_typical([getattr(arm, name) for arm in result.arms.values()]) for name in ("ate", "autoc"))
+    lines = [[result.dose or "arm", "rows", f"mean {outcome_name(result)}", "effect", "AUTOC", "verdict"]]
+    for label, level in result.levels.items():
+        arm = result.arms.get(label)
+        found = [span(arm.ate, effects), span(arm.autoc, rankings), arm.verdict or "-"] if arm else ["control", "", ""]
+        lines.append([label, f"{level.rows:,}", number(level.raw_mean, effects), *found])
+    return lines
+
+
+def about_arms(result: Evaluation) -> list[str]:
+    """What goes with `arms_table`."""
+    arms, sentences = result.arms.values(), [ARMS_MEAN]
+    if drivers := [driver.column for arm in arms if arm.verdict == "varies" for driver in arm.drivers or []]:
+        sentences.append(f"The effects change most with: {', '.join(dict.fromkeys(drivers))}.")
+    shown = [arm.sensitivity for arm in arms if arm.ate and arm.ate.excludes_zero and arm.sensitivity is not None]
+    if shown and not result.assignment:
+        sentences.append(
+            f"To erase the least robust of the effects shown, a hidden confounder would have to explain "
+            f"{percent(min(shown))} of what X leaves unexplained in both treatment and outcome."
+        )
+    for label, arm in result.arms.items():
+        sentences += [f"'{label}': {text}" for text in (_about_errors(result, arm) if arm.pehe is not None else [])]
+    return sentences
+
+
+def about_assignment(result: Evaluation) -> list[str]:
+    if result.assignment != "balanced":
+        return []
+    return [
+        "The arms are alike in every column of X, so this is read as a randomised trial; the table cannot prove it."
+    ]
+
+
 def groups_table(title: str, groups: list[Group]) -> list[list[str]]:
     lines = [(group.label, group.rows, group.predicted, group.observed) for group in groups]
     return _table([title, "rows", "predicted effect", "observed effect"], lines)
@@ -101,10 +146,19 @@ def groups_table(title: str, groups: list[Group]) -> list[list[str]]:
 
 def _table(header: list[str], lines: list[tuple[str, int, float | None, Interval | None]]) -> list[list[str]]:
     """All its figures are as precise as its typical interval, so that they line up."""
-    intervals = sorted((found for *_, found in lines if found), key=lambda found: found.high - found.low)
-    beside = intervals[len(intervals) // 2] if intervals else None
+    beside = _typical([found for *_, found in lines])
     cells = [[label, f"{rows:,}", number(value, beside), span(found, beside)] for label, rows, value, found in lines]
     return [header, *cells]
+
+
+def _typical(intervals: list[Interval | None]) -> Interval | None:
+    by_width = sorted(filter(None, intervals), key=lambda found: found.high - found.low)
+    return by_width[len(by_width) // 2] if by_width else None
+
+
+def is_compact(result: Evaluation) -> bool:
+    """Whether the arms get one table, and not a paragraph each."""
+    return bool(result.levels) and (len(result.arms) > 1 or bool(result.dose))
 
 
 def about_arm(result: Evaluation, arm: Arm) -> list[str]:
@@ -116,13 +170,17 @@ def about_arm(result: Evaluation, arm: Arm) -> list[str]:
         )
     if arm.ate:
         taking = " of taking it up" * bool(result.uptake)
-        lift = f", a lift of {percent(arm.lift.estimate)} ({percent_bounds(arm.lift)})" if arm.lift else ""
+        lift = (
+            f", a lift of {percent(arm.lift.estimate)} ({percent_bounds(arm.lift)}) over the control"
+            if arm.lift
+            else ""
+        )
         sentences.append(f"The average effect{taking} on {outcome_name(result)} is {span(arm.ate)}{lift}.")
     if arm.ate and arm.att and (arm.att.estimate - arm.ate.estimate) ** 2 > arm.ate.variance:
         sentences.append(f"Among the rows that got it, the effect is {span(arm.att)}.")
     if arm.autoc and arm.error_saved and arm.calibration:
         sentences += _about_variation(arm, arm.error_saved, arm.calibration)
-    if arm.ate and arm.ate.excludes_zero and arm.sensitivity is not None:
+    if arm.ate and arm.ate.excludes_zero and arm.sensitivity is not None and not result.assignment:
         sentences.append(
             f"To erase the average effect, a hidden confounder would have to explain {percent(arm.sensitivity)} "
             "of what X leaves unexplained in both treatment and outcome."
@@ -136,7 +194,9 @@ def _about_variation(arm: Arm, error_saved: Interval, fifths: list[Group]) -> li
     if len(fifths) == 1 and arm.verdict != "varies":
         return ["The model predicts about the same effect for every row."]
     ranking = "beats" if arm.verdict == "varies" else "is not shown to beat"
-    sentences = [f"The model's ranking {ranking} a random order: AUTOC {span(arm.autoc)}, Qini {span(arm.qini)}."]
+    sentences = [
+        f"The model's ranking {ranking} a random order: AUTOC {span(arm.autoc)}, Qini {span(arm.qini)}. {RANKING_MEANS}"
+    ]
     if arm.verdict == "varies":
         top, bottom = fifths[0], fifths[-1]
         sentences.append(
@@ -146,7 +206,10 @@ def _about_variation(arm: Arm, error_saved: Interval, fifths: list[Group]) -> li
     if arm.verdict == "varies" and arm.drivers:
         sentences.append(f"The effect changes most with: {', '.join(driver.column for driver in arm.drivers)}.")
     saved = gap(error_saved, "lower", "higher")
-    return [*sentences, f"The model's mean squared error is {saved} than that of one effect for all."]
+    means = (
+        "fit better" if error_saved.low > 0 else "fit worse" if error_saved.high < 0 else "are not shown to fit better"
+    )
+    return [*sentences, f"The sizes that it predicts {means} than one effect for all: mean squared error is {saved}."]
 
 
 def _about_errors(result: Evaluation, arm: Arm) -> list[str]:
@@ -173,11 +236,14 @@ def about_overlap(overlap: Overlap, balance: Balance | None) -> str:
 def about_policy(result: Evaluation) -> list[str]:
     if not (policy := result.policy):
         return []
-    shares = ", ".join(f"'{label}' to {percent(share)}" for label, share in policy.shares.items())
+    given = [f"'{label}' to {percent(share)}" for label, share in policy.shares.items() if share]
+    shares = f"{', '.join(given)} of rows" if given else "no row a treatment"
+    spent = f", and spends {money(policy.spent)}" if policy.spent else ""
+    strongest = min(policy.over_all.items(), key=lambda item: item[1].estimate if item[1] else math.inf)
     return [
-        f"The policy gives {shares} of rows. For each row of the table, net of costs, it earns:",
+        f"The model's own policy gives {shares}{spent}. For each row of the table, net of costs, it earns:",
         f"{gap(policy.over_none)} than treating none;",
-        *(f"{gap(gain)} than giving '{label}' to all;" for label, gain in policy.over_all.items()),
+        f"{gap(strongest[1])} than giving '{strongest[0]}' to all;",
         f"{gap(policy.over_random)} than treating the same share at random.",
     ]
 

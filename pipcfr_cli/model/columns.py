@@ -45,4 +45,5 @@ class Receipt(BaseModel):
     cautions: dict[str, int] = {}  # rows, by reason
     drift: list[Shift] = []  # the columns in which the table as a whole differs from the training table
     recommended: dict[str, int] | None = None  # rows, by arm
+    spent: float | None = None  # the costs of what is recommended
     warnings: list[str] = []

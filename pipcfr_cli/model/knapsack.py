@@ -151,7 +151,8 @@ def _worth_of_room(ladders: Ladders) -> Callable[[np.ndarray], np.ndarray]:
 
     def worth(room: np.ndarray) -> np.ndarray:
         last = used.searchsorted(room, "right") - 1
-        return gained[last] + np.floor((room - used[last]) / uses[last] * steps[last]) * gains[last] / steps[last]
+        fitting = np.floor((room - used[last]) / uses[last] * steps[last]) - 1  # the last may be too large
+        return gained[last] + fitting.clip(min=0) * gains[last] / steps[last]
 
     return worth
 

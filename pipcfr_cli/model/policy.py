@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from pipcfr_cli.core import InputError, fold
 from pipcfr_cli.encoding import Outline
 from pipcfr_cli.model.knapsack import Ladder, Packing
+from pipcfr_cli.stats.results import Terms
 from pipcfr_cli.tables import Batch, Table
 
 MONEY_BITS = 40  # a budget is counted in 2**40 parts or so, and each cost is rounded up to whole ones
@@ -64,6 +65,10 @@ class Policy:
             )
         return [by_arm[fold(arm)] for arm in treatments]
 
+    def terms(self, study: Outline) -> Terms:
+        cost = {str(arm): cost for arm, cost in self.cost.items()} if isinstance(self.cost, Mapping) else self.cost
+        return Terms(value=self.value, cost=cost, per_unit=study.roles.dose, budget=self.budget, spend=self.spend)
+
     def per_arm(self, study: Outline) -> "Tariff":
         """One cost for a dose is for each unit above the control's."""
         units = [1.0] * (len(study.arms) - 1) if isinstance(self.cost, Mapping) else study.amounts[1:]
@@ -101,8 +106,7 @@ class Tariff:
         """[rows, columns]: the cells that hold costs."""
         cells = np.empty((len(batch), len(self.columns)))
         for place, column in enumerate(self.columns):
-            problems: dict[str, str] = {}  # any bad cell gets the message below
-            cells[:, place] = Batch(**vars(batch) | {"problems": problems}).number(column)
+            cells[:, place] = replace(batch, problems={}).number(column)  # any bad cell gets the message below
             fix = "is no cost. --cost needs a number in every row: write 0 where treating is free."
             batch.check(column, abs(cells[:, place]) < MOST_MONEY, fix)
         return cells
@@ -130,11 +134,13 @@ class Recommender:
 
     def __init__(self, tariff: Tariff, table: Callable[[], Iterable[Options]]) -> None:
         """Each call of `table` is a pass over its batches. Only a limit needs them."""
-        policy, self._packing, self._costs = tariff.policy, None, [0.0]
+        policy, self._packing, self._spent = tariff.policy, None, 0.0
         self._parts: float | None = None  # to one unit of money, where it is money that is counted
         if not policy.limited:
             return
-        totals = [(batch.sizes.sum(), batch.sizes.max(initial=1), -batch.sizes @ batch.costs.min(1)) for batch in table()]
+        totals = [
+            (batch.sizes.sum(), batch.sizes.max(initial=1), -batch.sizes @ batch.costs.min(1)) for batch in table()
+        ]
         people, largest, refunds = zip(*totals, strict=True)
         if policy.spend is None:
             self._room = float(math.floor(_as_typed(policy.budget) * int(sum(people))))
@@ -149,13 +155,13 @@ class Recommender:
     def recommend(self, options: Options) -> np.ndarray:
         """Each row's arm, 0 for the control. Call it once for each batch, in order."""
         chosen = self._packing.choose(self._ladder(options)) if self._packing else options.gains.argmax(1)
-        self._costs = [math.fsum([*self._costs, *(options.sizes * options.costs[np.arange(len(chosen)), chosen])])]
+        self._spent += float((options.sizes * options.costs[np.arange(len(chosen)), chosen]).sum())
         return chosen
 
     @property
     def spent(self) -> float:
         """On the rows so far. The last digits of a sum of floats are only rounding."""
-        return float(f"{self._costs[0]:.14g}")
+        return float(f"{self._spent:.13g}")
 
     def _uses(self, options: Options) -> np.ndarray:
         return np.ceil(options.costs * self._parts) if self._parts else _places(options)

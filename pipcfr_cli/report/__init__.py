@@ -3,6 +3,7 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pipcfr_cli.evaluation import wording
+from pipcfr_cli.evaluation.advice import about_decision
 from pipcfr_cli.evaluation.assumptions import about_question
 from pipcfr_cli.report import charts
 from pipcfr_cli.stats.results import Evaluation
@@ -19,5 +20,10 @@ def render(result: Evaluation, title: str) -> str:
     )
     with charts.style():
         return environment.get_template("page.html").render(
-            result=result, title=title, say=wording, question=about_question(result), charts=charts
+            result=result,
+            title=title,
+            say=wording,
+            advice=about_decision(result),
+            question=about_question(result),
+            charts=charts,
         )

@@ -33,7 +33,13 @@ class Interval(Finding):
         return ((self.high - self.low) / 2 / NORMAL_975) ** 2
 
     def scaled(self, factor: float, shift: float = 0.0) -> "Interval":
-        return Interval(**{name: shift + factor * value for name, value in self})
+        low, high = sorted(shift + factor * end for end in (self.low, self.high))
+        return Interval(estimate=shift + factor * self.estimate, low=low, high=high)
+
+    def stretched(self, factor: float) -> "Interval":
+        """With both ends this many times as far from the estimate."""
+        low, high = (self.estimate + factor * (end - self.estimate) for end in (self.low, self.high))
+        return Interval(estimate=self.estimate, low=low, high=high)
 
     def widened(self, variance: float) -> "Interval":
         below, above = (math.hypot(end - self.estimate, NORMAL_975 * variance**0.5) for end in (self.low, self.high))
@@ -146,9 +152,42 @@ class PolicyValue(Finding):
     """What following `recommended` earns for each row of the table, net of costs, over three other plans."""
 
     shares: dict[str, float]  # of rows given each arm but the control
+    spent: float | None = None  # on the whole table
     over_none: Interval | None = None
     over_all: dict[str, Interval | None]  # over giving every row that arm
     over_random: Interval | None = None  # over giving the same shares at random
+
+
+class Terms(Finding):
+    """A policy as it was given."""
+
+    value: float
+    cost: float | str | dict[str, float | str]
+    per_unit: bool = False  # whether one cost is for each unit of a dose
+    budget: float | None = None
+    spend: float | None = None
+
+
+class Rival(Finding):
+    """One arm for all rows, or for as many at random as a limit allows."""
+
+    arm: str
+    gain: Interval
+    behind: Interval | None = None  # the best arm, compared on the same rows
+
+
+class Decision(Finding):
+    """What to do. Gains are for each row of the table, over treating none, and net of costs."""
+
+    action: Literal["target", "all", "none"]
+    arm: str | None = None  # with `target`, the one that most rows get
+    gain: Interval | None = None  # None where the table cannot answer
+    shares: dict[str, float] = {}  # of rows, by arm; `all` falls short of 1 where a limit holds it back
+    spent: float | None = None  # on the whole table
+    best: Rival | None = None
+    runner_up: Rival | None = None
+    targeting: Interval | None = None  # what following the model gains over the best simple plan
+    terms: Terms | None = None  # None if no policy was given
 
 
 class NamedResponse(Finding):
@@ -192,6 +231,7 @@ class HistoryFindings(Finding):
 
 
 class Evaluation(Finding):
+    decision: Decision | None = None
     rows: int  # with a treatment
     arms: dict[str, Arm]  # all but the control
     outcome: str = "Y"
@@ -199,6 +239,7 @@ class Evaluation(Finding):
     rows_without_outcome: int = 0
     levels: dict[str, Level] = {}  # every arm, the control first; empty where the table lacks T or Y
     within: list[str] = []  # the columns of X, or the cluster, within whose groups the arms are compared
+    assignment: Literal["known", "balanced"] | None = None  # the propensities are given, or X shows no selection
     dose: str | None = None  # the column, if the arms are doses
     uptake: str | None = None  # the column, if the effects are those of taking up an offer
     horizon: float | None = None  # if they are on the event-free time
