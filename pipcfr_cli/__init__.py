@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from pipcfr_cli.api.explaining import explain, explain_row, write_explanations
     from pipcfr_cli.api.exporting import export
     from pipcfr_cli.api.predicting import predict, write_predictions
+    from pipcfr_cli.api.ruling import rules
     from pipcfr_cli.api.training import train
     from pipcfr_cli.core.errors import InputError
     from pipcfr_cli.model.file import Model, load
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["CsvOptions", "InputError", "Model", "Policy", "evaluate", "load", "predict", "train", "write_predictions"]
-__all__ += ["explain", "explain_row", "export", "write_explanations"]
+__all__ += ["explain", "explain_row", "export", "rules", "write_explanations"]
 
 _HOMES = {
     "CsvOptions": "tables",
@@ -31,6 +32,7 @@ _HOMES = {
     "export": "api.exporting",
     "load": "model.file",
     "predict": "api.predicting",
+    "rules": "api.ruling",
     "train": "api.training",
     "write_explanations": "api.explaining",
     "write_predictions": "api.predicting",

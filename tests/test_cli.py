@@ -106,7 +106,7 @@ TRAIN = "train train.csv --schema roles.yaml"
         ("predict new.csv --value nan", "--value is nan"),
         ("predict new.csv --budget nan", "--budget is nan"),
         ("predict new.csv --cost nan", "--cost is nan"),
-        ("predict new.csv --cost dear", "--cost cannot be 'dear'"),
+        ("predict new.csv --cost dear", "--cost must be a number"),
         ("predict new.csv --cost 1 --cost 2", "given twice"),
         ("predict new.csv --cost letter=2", "coupon"),
         ("predict new.csv --out - --json", "both use standard output"),

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from pipcfr_cli import __version__
-from pipcfr_cli.cli import explain, prepare, research, train, use
+from pipcfr_cli.cli import explain, prepare, research, rules, train, use
 from pipcfr_cli.cli.console import say
 from pipcfr_cli.cli.failures import Commands
 from pipcfr_cli.cli.options import with_groups
@@ -20,7 +20,7 @@ app = typer.Typer(cls=Commands, add_completion=False, no_args_is_help=True, pret
 
 for command in (prepare.init, prepare.validate, train.train, use.predict, use.evaluate, use.inspect):
     app.command()(with_groups(command))
-for model_command in (explain.explain, explain.export):
+for model_command in (rules.rules, explain.explain, explain.export):
     app.command()(with_groups(model_command))
 for study_command in (research.simulate, research.benchmark, research.compare):
     app.command(rich_help_panel="Research")(with_groups(study_command))

@@ -1,6 +1,6 @@
 """What following the model would earn, and what simple plans would, by the doubly robust scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from pipcfr_cli.evaluation.scored import Scored
 from pipcfr_cli.model.knapsack import Ladder, find_cutoff
 from pipcfr_cli.model.policy import Options, Tariff
-from pipcfr_cli.stats.results import Interval, PolicyValue
+from pipcfr_cli.stats.results import Evaluation, Interval, PolicyValue
 from pipcfr_cli.stats.tally import Gather, Means, Tally
 
 MODEL = "model"
@@ -41,25 +41,28 @@ class Earnings:
     def _ladder(self, options: Options) -> Ladder:
         return Ladder.of(options.gains, self.tariff.uses(options), options.sizes)
 
-    def add(self, rows: Scored) -> None:
+    def add(self, rows: Scored, others: Mapping[str, np.ndarray] = {}) -> None:
+        """`others` are further ways to choose, by name: the arm that each gives to these rows."""
         predicted, observed = (self.options(rows, effects) for effects in (rows.predicted_payoffs, rows.payoffs))
+        weight, certain = rows.policy_weight[:, None], np.eye(1 + len(self.treatments))
+        ways = {name: certain[arms] for name, arms in {MODEL: predicted.gains.argmax(1), **others}.items()}
         if self.tariff.policy.limited:
-            chances = self._cutoff.chances(self._ladder(predicted))
-        else:
-            chances = np.eye(predicted.gains.shape[1])[predicted.gains.argmax(1)]
-        weight = rows.policy_weight[:, None]
-        gains, costs, chances = (weight * observed.gains)[:, 1:], (weight * observed.costs)[:, 1:], chances[:, 1:]
-        sums = {f"gain {MODEL}": (chances * gains).sum(1), f"cost {MODEL}": (chances * costs).sum(1)}
-        for name, by_arm in (("gain", gains), ("cost", costs), ("share", weight * chances)):
-            sums |= {f"{name} {arm}": values for arm, values in enumerate(by_arm.T)}
+            ways[MODEL] = self._cutoff.chances(self._ladder(predicted))
+        sums = {}
+        for quantity, by_arm in (("gain", weight * observed.gains), ("cost", weight * observed.costs)):
+            sums |= {f"{quantity} {arm}": values for arm, values in enumerate(by_arm.T[1:])}
+            sums |= {f"{quantity} {name}": (chances * by_arm).sum(1) for name, chances in ways.items()}
+        for name, chances in ways.items():
+            sums |= {f"share {name} {arm}": values for arm, values in enumerate((weight * chances).T[1:])}
         self._tally.add(rows.cluster, weight=rows.policy_weight, **sums)
 
     def pool(self, gather: Gather) -> None:
         self._tally.pool(gather)
 
-    def align(self, effects: Sequence[Interval | None]) -> None:
+    def align(self, result: Evaluation) -> None:
         """Make every gain agree with the averages that are reported, and allow for all that their intervals do."""
-        for arm, effect in enumerate(effects):
+        for arm, found in enumerate(result.arms.values()):
+            effect = found.offer if result.uptake else found.ate
             average = effect and effect.scaled(self.tariff.policy.value, -self._mean(f"cost {arm}"))
             self._averages[arm] = average
             if average and (scored := self._tally.mean(f"gain {arm}")):
@@ -76,7 +79,10 @@ class Earnings:
     @property
     def targeting(self) -> Plan:
         """Where the sample's cutoff lets in more than the limit, a few rows are dropped by lot."""
-        return self._within_limit(MODEL, np.array([self._mean(f"share {arm}") for arm in range(len(self.treatments))]))
+        return self._within_limit(MODEL, self.plan(MODEL).shares)
+
+    def plan(self, name: str) -> Plan:
+        return Plan(name, 1.0, np.array([self._mean(f"share {name} {arm}") for arm in range(len(self.treatments))]))
 
     def everyone(self, arm: int) -> Plan:
         return Plan(str(arm), 1.0, np.eye(len(self.treatments))[arm])
@@ -100,7 +106,7 @@ class Earnings:
 
     def gain(self, plan: Plan) -> Interval | None:
         """For each row of the table, over treating none."""
-        if plan.name != MODEL and (average := self._averages[int(plan.name)]):
+        if plan.name.isdecimal() and (average := self._averages[int(plan.name)]):
             return average.scaled(plan.part)
         return self.lead(plan, self.nobody)
 
@@ -116,7 +122,7 @@ class Earnings:
         plan, arms = self.targeting, range(len(self.treatments))
 
         def over_random(mean: Means) -> np.ndarray:
-            by_lot = sum(mean[f"share {arm}"] * mean[f"gain {arm}"] for arm in arms)
+            by_lot = sum(mean[f"share {MODEL} {arm}"] * mean[f"gain {arm}"] for arm in arms)
             return plan.part * _difference(mean[f"gain {MODEL}"], by_lot)
 
         return PolicyValue(

@@ -1,0 +1,1 @@
+"""A shallow tree over the columns of X that says whom to treat, as text and as SQL."""
