@@ -42,7 +42,7 @@ def test_a_ranking_of_noise_or_of_training_rows_is_not_targeted():
         (0.5, Policy(), "all", "Give '1' to everyone"),
         (0.5, Policy(value=-1), "none", "Treat no one: '1' does not pay"),
         (-0.5, Policy(value=-2), "all", "Give '1' to everyone"),
-        (0.5, Policy(cost=0.49), "none", "Treat no one on this evidence"),
+        (0.5, Policy(cost=0.55), "none", "Treat no one on this evidence"),
         (0.5, Policy(budget=0), "none", "Treat no one: the budget allows nothing"),
     ],
 )

@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import duckdb
 import pytest
 import typer
 
@@ -71,3 +72,15 @@ def test_a_questions_worked_example_runs(pipcfr, page):
     said = "".join(pipcfr(*shlex.split(line)[1:]).stdout for line in example.splitlines())
     assert "Recommended: " in said
     assert all(int(share) >= 85 for share in re.findall(r"hold the truth for (\d+)", said))
+
+
+def test_the_guide_runs_from_the_export_to_a_rule(pipcfr, tmp_path, sample_data):
+    (tmp_path / "sample_data").symlink_to(sample_data)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/guide.md").read_text("utf-8"), re.DOTALL)
+    shown = {}
+    for line in "".join(blocks).replace("\\\n", "").splitlines():
+        _, name, *words = shlex.split(line.partition(" > ")[0])
+        shown[name] = pipcfr(name, *words).stdout
+    assert shown["train"].startswith("Target") and "spends 300" in shown["predict"]
+    arms = duckdb.sql(f"SELECT DISTINCT {shown['rules']} FROM 'sample_data/new.csv'").fetchall()
+    assert sorted(arms) == [("coupon",), ("no offer",)]

@@ -100,10 +100,16 @@ def study(seed=0):
 
 OLD = (pl.col("age") >= 40).cast(int)
 TOOK, DOSE = pl.col("t") * (pl.col("other") > -0.5), pl.int_range(ROWS) % 3
+LIFE = 5 + 3 * OLD * pl.col("t") + pl.col("luck")
 QUESTIONS = {  # the columns, the roles, the cost, and the true gain
     "dose": ({"t": DOSE, "y": 2 * OLD * DOSE + pl.col("luck")}, {"dose": True}, 1, 1),
     "uptake": ({"took": TOOK, "y": 3 * OLD * TOOK + pl.col("luck")}, {"uptake": "took"}, 1, 0.54),
-    "event": ({"y": 5 + 3 * OLD * pl.col("t") + pl.col("luck"), "e": 1}, {"event": "e", "horizon": 20}, 1, 1),
+    "event": (
+        {"y": pl.when(pl.int_range(ROWS) % 75 > 0).then(LIFE).otherwise(11), "e": 1},
+        {"event": "e", "horizon": 10},
+        1,
+        1,
+    ),
     "weights and clusters": (
         {"y": 3 * OLD * pl.col("t") + pl.col("luck"), "w": 1 + 2 * OLD, "c": pl.int_range(ROWS) // 5, "price": 1},
         {"weight": "w", "cluster": "c"},
@@ -126,7 +132,7 @@ def test_every_question_gets_its_rule_and_its_gain(question):
 def test_no_effect_gives_no_split_and_a_memorised_model_gains_nothing():
     frame = study().with_columns(y="luck")
     roles = {"X": ["age", "other"], "T": "t", "Y": "y"}
-    found = pipcfr_cli.rules(frame, pipcfr_cli.train(frame, roles, method="t-learner"))
+    found = pipcfr_cli.rules(frame, pipcfr_cli.train(frame, roles, method="x-learner"))
     assert not found.columns and found.sql.startswith("CASE") and found.gain.low <= 0 and found.model.gain.low <= 0
     assert in_databases(found.sql, frame) == [found.assign(frame).to_list()] * 2
 
@@ -136,7 +142,7 @@ def test_the_command_keeps_to_a_total_and_prints_bare_sql(pipcfr, sample_data, s
     found = json.loads(pipcfr(*words, "--json").stdout)
     assert pipcfr(*words, "--sql").stdout == found["sql"] + "\n"
     query = f"SELECT 2 * count(*) FROM '{sample_data / 'test.csv'}' WHERE {found['sql']} = 'coupon'"
-    assert 0 < duckdb.sql(query).fetchone()[0] == found["spent"] <= 500
+    assert 0 < duckdb.sql(query).fetchall()[0][0] == found["spent"] <= 500
 
 
 def test_rules_need_outcomes_and_a_small_depth(sample_data, sample_model):

@@ -48,7 +48,7 @@ class Earnings:
         ways = {name: certain[arms] for name, arms in {MODEL: predicted.gains.argmax(1), **others}.items()}
         if self.tariff.policy.limited:
             ways[MODEL] = self._cutoff.chances(self._ladder(predicted))
-        sums = {}
+        sums: dict[str, np.ndarray] = {}
         for quantity, by_arm in (("gain", weight * observed.gains), ("cost", weight * observed.costs)):
             sums |= {f"{quantity} {arm}": values for arm, values in enumerate(by_arm.T[1:])}
             sums |= {f"{quantity} {name}": (chances * by_arm).sum(1) for name, chances in ways.items()}

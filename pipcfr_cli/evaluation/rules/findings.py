@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from pydantic import PrivateAttr
+from pydantic import Field, PrivateAttr
 
 from pipcfr_cli.evaluation.advice import about_terms
 from pipcfr_cli.evaluation.rules.columns import Binned
@@ -31,12 +31,12 @@ class Rules(Finding):
     rows: int
     outcome: str
     gain: Interval | None = None
-    shares: dict[str, float] = {}  # of rows, by arm
+    shares: dict[str, float] = Field(default={})  # of rows, by arm
     spent: float | None = None
     all: Benchmark | None = None  # the best one arm, for all rows or as many as a limit allows
     model: Benchmark | None = None
     terms: Terms | None = None
-    warnings: list[str] = []
+    warnings: list[str] = Field(default=[])
 
     _applied: tuple[Tree, Mapping[int, Binned], list[str]] = PrivateAttr()
 
