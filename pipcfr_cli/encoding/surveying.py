@@ -190,7 +190,6 @@ class _Survey:
         self.table, self.roles, self.problems, self.trained = table, roles, problems, trained
         kinds: dict[str, Kind] = dict.fromkeys(roles.categorical, "label")
         kinds |= {column.name: column.kind for column in trained.x.columns} if trained else {}
-        kinds |= {roles.Y: "number"} if roles.event else {}  # the view has read it, whatever the file holds
         kinds |= find_kinds(table, [name for name in (*roles.X, *roles.S, roles.Y) if name not in kinds], roles.T)
         self.x, self.s = (Profile({name: kinds[name] for name in names}) for names in (roles.X, roles.S))
         self.arms, self.census = Arms(roles, table.name), Census(roles, outcome_is_words=kinds[roles.Y] == "label")
