@@ -18,6 +18,7 @@ from torch.nn import functional
 from pipcfr_cli import InputError, load, predict
 from pipcfr_cli.model.file import FORMAT, Card
 from pipcfr_cli.model.operations import Operation
+from pipcfr_cli.model.pruning import pruned
 from pipcfr_cli.model.tracing import trace
 from pipcfr_cli.model.trees import BoostedTrees
 
@@ -52,6 +53,17 @@ def test_a_program_sees_x_in_half_precision_as_training_did():
 def test_work_is_saved_once_and_only_if_it_is_used():
     program = trace(lambda x: {"unused": x.cos()} and {"out": (W[0] @ x).exp() + (W[0].clone() @ x).exp()}, 4)
     assert [step.op for step in program.steps if step.op in ("matmul", "exp", "cos")] == ["matmul", "exp"]
+
+
+@pytest.mark.parametrize(("size", "waves"), [(1e-4, 0), (1e-2, 1)])
+def test_pruning_drops_only_what_moves_no_prediction(size, waves):
+    def predict(x):
+        effect = x[:1] + size * (torch.linspace(-2, 2, 80).view(20, 4) @ x).cos().sum(0)
+        return {"outcomes": torch.cat([x[1:2], x[1:2] + effect]), "errors": 0.1 + 0 * x[:1]}
+
+    program = pruned(trace(predict, 4), X.numpy())
+    assert sum(step.op == "cos" for step in program.steps) == waves
+    assert program(X.numpy())["outcomes"] == pytest.approx(predict(X)["outcomes"].numpy(), abs=0.003)
 
 
 def test_what_cannot_be_saved_is_named():

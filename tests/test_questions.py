@@ -166,7 +166,9 @@ def test_att_is_the_effect_among_each_arms_own_rows():
     t = (np.outer(x0, [0, 1, -1]) + rng.gumbel(size=(2000, 3))).argmax(1)
     arms = train(pl.DataFrame({"x0": x0, "t": t, "y": x0 + (t > 0) * (1 + x0) + 0.3 * noise}), ROLES).summary.arms
     for label, arm in arms.items():
-        assert holds(arm.att, 1 + x0[t == int(label)].mean()) and holds(arm.ate, 1 + x0.mean()) and not holds(arm.att, 1)
+        assert (
+            holds(arm.att, 1 + x0[t == int(label)].mean()) and holds(arm.ate, 1 + x0.mean()) and not holds(arm.att, 1)
+        )
 
 
 @pytest.mark.parametrize("roles", [DOSE, UPTAKE, EVENT], ids=["dose", "uptake", "event"])

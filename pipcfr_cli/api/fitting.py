@@ -28,6 +28,7 @@ from pipcfr_cli.methods.result import Fit
 from pipcfr_cli.model.file import Card, Model
 from pipcfr_cli.model.footprint import Footprint, RowHashes
 from pipcfr_cli.model.policy import Policy
+from pipcfr_cli.model.pruning import ROWS_TRIED, pruned
 from pipcfr_cli.model.scoring import Predictor
 from pipcfr_cli.model.tracing import trace
 from pipcfr_cli.questions import ask
@@ -79,7 +80,9 @@ def run(
             footprint=Footprint.of(RowHashes.joined(team.gather(hashes))),
             showing_missing=[] if history else showing_who_is_missing(store, study),
         )
-        model = Model(card, trace(predict, study.x.width))
+        model = Model(
+            card, pruned(trace(predict, study.x.width), as_array(store.sample(ROWS_TRIED, with_s=False).x).T.copy())
+        )
         if team.leads and outputs.model:
             model.save(outputs.model, delivery.open)
         if team.leads and outputs.scores:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from pipcfr_cli.core.precision import full_precision
 from pipcfr_cli.model.operations import ELEMENTWISE, ROWS, VIEWS, Dims, Operation, perform, shape_of
 
-CHUNK_CELLS = {"cpu": 1 << 19, "gpu": 1 << 26}  # in the widest array: what stays in cache, or keeps a GPU busy
+CHUNK_CELLS = {"cpu": 1 << 20, "gpu": 1 << 26}  # in the widest array: what stays in cache, or keeps a GPU busy
 FEWEST_CHUNK_ROWS = 512  # with fewer, Python's own time would show
 
 

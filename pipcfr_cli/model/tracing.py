@@ -3,6 +3,7 @@
 So a prediction is written once, and what is saved does not depend on the classes that computed it.
 """
 
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pipcfr_cli.model.operations import ELEMENTWISE, ROWS, Dims, shape_of
+from pipcfr_cli.model.operations import ELEMENTWISE, ROWS, Dims, perform, shape_of
 from pipcfr_cli.model.program import Program, Step
 
 SYNONYMS = {"sub": "subtract", "mul": "multiply", "div": "divide", "clamp_min": "maximum", "clamp_max": "minimum"}
@@ -48,18 +49,26 @@ class Tape:
         self.x = self._write(Step(op="input"), (width, ROWS))
 
     def apply(self, op: str, *operands: Any, numbers: Sequence[int] = ()) -> "Traced":
+        if op == "matmul" and not isinstance(operands[0], Traced) and len(operands[0].shape) > operands[1].dim() == 2:
+            *stack, inner = operands[0].shape  # one tall product is faster than a stack of small ones
+            return self.apply(op, operands[0].reshape(math.prod(stack), inner), operands[1]).unflatten(0, stack)
         values = [each if isinstance(each, Traced) else self._constant(each) for each in operands]
         step = Step.model_validate({"op": op, "of": [value.number for value in values], "numbers": numbers})
         return self._write(step, shape_of(op, [value.shape for value in values], numbers))
 
-    def replay(self, program: Program) -> dict[str, "Traced"]:
-        """The outputs of a program, for further steps to build on."""
-        values: list[Any] = []
+    def replay(self, program: Program, fixed: Mapping[int, np.ndarray] = {}) -> dict[str, Any]:
+        """The outputs of a program, for further steps to build on. The steps that are `fixed` become constants."""
+        values: dict[int, Any] = {**program.constants, **fixed}
         for number, step in enumerate(program.steps):
-            if step.op in ("input", "constant"):
-                values.append(program.constants.get(number, self.x))
+            operands = [values[each] for each in step.of]
+            if number in values or step.op == "input":
+                values.setdefault(number, self.x)
+            elif not any(isinstance(each, Traced) for each in operands):
+                values[number] = perform(np, step.op, operands, step.numbers)
+            elif step.op == "concatenate":
+                values[number] = concatenate(operands, *step.numbers)
             else:
-                values.append(self.apply(step.op, *(values[each] for each in step.of), numbers=step.numbers))
+                values[number] = self.apply(step.op, *operands, numbers=step.numbers)
         return {name: values[number] for name, number in program.outputs.items()}
 
     def for_each_row(self, value: Any) -> "Traced":
