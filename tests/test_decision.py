@@ -103,6 +103,24 @@ def test_predict_spends_a_total_by_a_column_of_costs(pipcfr, sample_data, sample
     assert 199 < receipt["spent"] <= 200 and "price" not in found.columns
 
 
+def test_counted_rows_spend_for_all_their_people():
+    cells = [(x, t, y, 400 if y == t * x else 100) for x in (0, 1) for t in (0, 1) for y in (0, 1)]
+    frame, policy = pl.DataFrame(cells, ["x", "t", "y", "people"], orient="row"), Policy(cost=0.1, spend=55)
+    model = pipcfr_cli.train(frame, {"X": ["x"], "T": "t", "Y": "y", "count": "people"}, policy=policy)
+    assert model.summary.decision.spent == 55 and model.summary.decision.shares["1"] == pytest.approx(550 / 2000)
+    new = pl.DataFrame({"x": [1, 1, 1, 0], "people": [400, 300, 250, 1]})
+    assert pipcfr_cli.predict(new, model, policy=policy)["recommended"].to_list() == ["0", "1", "1", "0"]
+
+
+def test_a_table_without_overlap_gives_no_advice_and_no_rules():
+    x, noise = np.random.default_rng(0).normal(size=(2, 600))
+    frame = pl.DataFrame({"x": np.where(x > 0, "east", "west"), "t": x > 0, "y": (x > 0) + noise})
+    model = pipcfr_cli.train(frame, {"X": ["x"], "T": "t", "Y": "y"})
+    assert model.summary.decision.gain is None and "cannot say what to do" in about_decision(model.summary)[0]
+    with pytest.raises(InputError, match="gives no rules"):
+        pipcfr_cli.rules(frame, model)
+
+
 @pytest.mark.parametrize("cell", [None, "free", "inf"])
 def test_a_bad_cost_is_named(sample_data, sample_model, cell):
     rows = pl.read_csv(sample_data / "test.csv").with_columns(price=pl.Series(["1", cell] + ["2"] * 998))

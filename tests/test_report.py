@@ -73,6 +73,7 @@ def test_the_page_has_the_verdict_first_and_then_every_chart(pipcfr, sample_data
     text = Path("page.html").read_text(encoding="utf-8")
     assert wording.HEADLINES["varies"] in shown.stdout and "narrower than without" in shown.stdout
     assert text.index(wording.HEADLINES["varies"]) < text.index("<svg")
+    assert Page(text).texts["h2"][0] == shown.stdout.splitlines()[0]
     headings = " ".join(Page(text).texts["h3"])
     assert all(name in headings for name in ("Spread", "Gain", "Calibration", "along", "Overlap", "What S"))
 

@@ -14,7 +14,7 @@ def about_decision(result: Evaluation) -> list[str]:
         return []
     if not (decision.best and decision.gain):
         return ["This table cannot say what to do: it does not show the effect of any arm. The warnings say why."]
-    reasons = [*_about_rival(result, decision), *_about_targeting(result, decision)]
+    reasons = [*_about_targeting(result, decision), *_about_rival(result, decision)]
     if decision.spent:
         limit = f", of the {money(decision.terms.spend)} allowed" if decision.terms and decision.terms.spend else ""
         reasons.append(
@@ -78,7 +78,7 @@ def _about_rival(result: Evaluation, decision: Decision) -> list[str]:
         return []
     found = "a clear lead" if rival.behind.low > 0 else "so either may be the better"
     return [
-        f"As one arm for all, {_named(result, best.arm)} gains {gap(rival.behind)} than the next best, "
+        f"Of the arms, {_named(result, best.arm)} gains {gap(rival.behind)} than the next best, "
         f"{_named(result, rival.arm)}: {found}."
     ]
 
@@ -87,10 +87,10 @@ def _about_targeting(result: Evaluation, decision: Decision) -> list[str]:
     if not (lead := decision.targeting):
         return ["These rows cannot show whether targeting would do better."]
     if decision.action == "target" and decision.best:
-        simple = "treating no one"
+        best, onward = _named(result, decision.best.arm), "`predict` lists the rows, and `rules` finds a short rule."
         if decision.best.gain.low > 0:
-            simple = f"the best simple plan, {_named(result, decision.best.arm)} with no targeting"
-        return [f"That is {gap(lead)} than {simple}. `predict` lists the rows, and `rules` puts them as a short rule."]
+            return [f"That is {gap(lead)} than the best plan with no targeting, which gives {best}.", onward]
+        return [f"No plan without targeting is shown to pay: {best} would gain {span(decision.best.gain)}.", onward]
     if lead.low == lead.high == 0:
         return ["Targeting would change nothing: the model makes this same choice for every row."]
     return [f"Targeting is not shown to do better: the model's own picks would gain {gap(lead)} than this."]
@@ -100,7 +100,7 @@ def about_terms(terms: Terms | None, outcome: str) -> str:
     if terms is None:
         return (
             f"This takes more {outcome} as better, and treating as free. "
-            "Set --value and --cost to change that; --value -1 is for an outcome where less is better."
+            "Set `--value` and `--cost` to change that; `--value -1` is for an outcome where less is better."
         )
 
     def priced(cost: float | str) -> str:

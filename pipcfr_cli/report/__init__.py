@@ -1,12 +1,20 @@
 """An evaluation as one self-contained web page."""
 
+import re
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from pipcfr_cli.evaluation import wording
 from pipcfr_cli.evaluation.advice import about_decision
 from pipcfr_cli.evaluation.assumptions import about_question
 from pipcfr_cli.report import charts
 from pipcfr_cli.stats.results import Evaluation
+
+
+def _prose(sentence: str) -> Markup:
+    """Escaped, with the commands and flags that stand in backticks set as code."""
+    return Markup(re.sub(r"`([a-z0-9 -]+)`", r"<code>\1</code>", str(escape(sentence))))
 
 
 def render(result: Evaluation, title: str) -> str:
@@ -18,6 +26,7 @@ def render(result: Evaluation, title: str) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["prose"] = _prose
     with charts.style():
         return environment.get_template("page.html").render(
             result=result,
