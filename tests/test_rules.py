@@ -145,6 +145,13 @@ def test_the_command_keeps_to_a_total_and_prints_bare_sql(pipcfr, sample_data, s
     assert 0 < duckdb.sql(query).fetchall()[0][0] == found["spent"] <= 500
 
 
+def test_on_its_own_rows_the_model_is_judged_as_training_judged_it(sample_data, sample_model):
+    decision = pipcfr_cli.load(sample_model).summary.decision
+    found = pipcfr_cli.rules(sample_data / "train.csv", sample_model, depth=1)
+    assert decision.targeting.estimate > 0.1
+    assert found.model.gain.estimate - found.all.gain.estimate == pytest.approx(decision.targeting.estimate, rel=0.02)
+
+
 def test_rules_need_outcomes_and_a_small_depth(sample_data, sample_model):
     with pytest.raises(InputError, match="needs T and Y"):
         pipcfr_cli.rules(sample_data / "new.csv", sample_model)

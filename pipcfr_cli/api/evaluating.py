@@ -117,9 +117,9 @@ def trained_share(card: Card, study: Study, hashes: RowHashes) -> float:
     return card.footprint.shared(hashes) if card.footprint else float(study.content == card.content)
 
 
-def surveyed(table: Table, card: Card, progress: Progress) -> Study:
+def surveyed(table: Table, card: Card, progress: Progress, keep_s: bool = False) -> Study:
     """Where outcomes are missing, the table needs the columns of S that showed training who was."""
-    trained, study = card.study, resurvey(table, card.study, progress)
+    trained, study = card.study, resurvey(table, card.study, progress, keep_s)
     if missing := sum(study.arm_missing):
         showing = trained.roles.S * any(trained.arm_missing) if card.showing_missing is None else card.showing_missing
         if needed := [name for name in showing if name not in table.header]:

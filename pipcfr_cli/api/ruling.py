@@ -55,7 +55,7 @@ def rules(
     except InputError as error:
         raise InputError(f"{error}\n`rules` needs T and Y, as in the table that the model was trained on.") from None
     tariff.require(table)
-    study = surveyed(table, card, progress)
+    study = surveyed(table, card, progress, keep_s=True)
 
     from pipcfr_cli.engine import Job
     from pipcfr_cli.engine.prediction import predictor_of
@@ -78,8 +78,8 @@ def rules(
         as_spelt = study.model_copy(update={"arms": trained.arms})  # by the model
         question = ask(Job(store, study.outcome, settings, progress=progress), as_spelt)
         seen = bool(trained_share(card, study, hashes))
-        predict: PredictRows = _held_out(question) if seen else lambda rows: saved_predict(rows.x)
-        result = judge(question, predict, cross_fitted=seen, policy=policy)
+        predict, best = _held_out(question) if seen else (lambda rows: saved_predict(rows.x), None)
+        result = judge(question, predict, cross_fitted=seen, policy=policy, best=best)
         if not any(arm.ate for arm in result.arms.values()):
             raise InputError(
                 " ".join([f"{table.name} cannot show the effect, so it gives no rules.", *result.warnings])
@@ -98,12 +98,15 @@ def _in_folds(settings: Settings) -> Settings:
     return settings.model_copy(update={"members": max(settings.members or 0, FOLDS)}) if has_members else settings
 
 
-def _held_out(question: Question) -> PredictRows:
-    """A saved model flatters itself on its own rows, so its method is fitted again and leaves each fold out."""
+def _held_out(question: Question) -> tuple[PredictRows, list[float] | None]:
+    """A saved model flatters itself on its own rows, so its method is fitted again and leaves each fold out.
+
+    The method's own averages come too, so that the gains agree with those of training.
+    """
     from pipcfr_cli import methods
 
     fit = methods.fit(question.job, question.nuisance)
-    return lambda rows: question.completed(fit.held_out(rows), rows.x, rows.fold)
+    return lambda rows: question.completed(fit.held_out(rows), rows.x, rows.fold), fit.averages
 
 
 def _written(grown: Grown, table: Table, trained: Outline, result: Evaluation) -> Rules:

@@ -123,11 +123,11 @@ def _resolved(table: Table, roles: Roles, history: Table | None) -> tuple[Table,
     )
 
 
-def resurvey(table: Table, trained: Outline, progress: Progress = silent) -> Study:
-    """A new table, to be encoded with a saved model's X encoder, arms and unit of Y."""
+def resurvey(table: Table, trained: Outline, progress: Progress = silent, keep_s: bool = False) -> Study:
+    """A new table, to be encoded with a saved model's X encoder, arms and unit of Y. `keep_s` is for fitting again."""
     roles = trained.roles
     table.header.require([*trained.x.sources, *filter(None, [roles.T, roles.Y, roles.uptake, roles.event])])
-    return _findings(table, roles.limited_to(table.header), [], trained, progress).accepted()
+    return _findings(table, roles.limited_to(table.header), [], trained, progress, keep_s=keep_s).accepted()
 
 
 def _findings(
@@ -138,15 +138,16 @@ def _findings(
     progress: Progress,
     awaiting: bool = False,
     processes: Processes = ALONE,
+    keep_s: bool = False,
 ) -> Findings:
     """Rows that share an id are a cluster, or a model would be judged on people whom it has already seen."""
     bands = trained.bands if trained else find_bands(viewed(table, roles, None), roles) if roles.dose else None
     table = viewed(table, roles, bands)
-    first = _Survey(table, roles, problems, trained, bands, awaiting)
+    first = _Survey(table, roles, problems, trained, bands, awaiting, keep_s)
     findings = first.run(progress, processes)
     if findings.study and first.census.ids_repeat:
         clustered = roles.model_copy(update={"cluster": roles.id})
-        findings = _Survey(table, clustered, [], trained, bands, awaiting).run(progress, processes)
+        findings = _Survey(table, clustered, [], trained, bands, awaiting, keep_s).run(progress, processes)
         remark = f"The id {roles.id!r} repeats, so the rows of each id are taken as a cluster."
         (findings.study.warnings if findings.study else findings.problems).insert(0, remark)
     return findings
@@ -184,9 +185,10 @@ class _Survey:
         trained: Outline | None,
         bands: Bands | None,
         awaiting: bool,
+        keep_s: bool,
     ) -> None:
         """With `awaiting`, the table may have few outcomes or none."""
-        self.bands, self.awaiting, self.follow_up = bands, awaiting, FollowUp(roles)
+        self.bands, self.awaiting, self.keep_s, self.follow_up = bands, awaiting, keep_s, FollowUp(roles)
         self.table, self.roles, self.problems, self.trained = table, roles, problems, trained
         kinds: dict[str, Kind] = dict.fromkeys(roles.categorical, "label")
         kinds |= {column.name: column.kind for column in trained.x.columns} if trained else {}
@@ -286,7 +288,7 @@ class _Survey:
             warnings.append(
                 f"{contradiction} " + ("Check `propensity`." if propensities else "Chances are estimated instead.")
             )
-        if trained and not any(arm_missing):  # S serves only to correct for missing outcomes
+        if trained and not (self.keep_s or any(arm_missing)):  # S serves only to correct for missing outcomes
             roles = roles.model_copy(update={"S": []})
         x, s = trained.x if trained else self.x.encoder(with_calendar=True), self.s.encoder() if roles.S else Encoder()
         if x.width + s.width > MAX_WIDTH:

@@ -90,7 +90,10 @@ def _about_targeting(result: Evaluation, decision: Decision) -> list[str]:
         best, onward = _named(result, decision.best.arm), "`predict` lists the rows, and `rules` finds a short rule."
         if decision.best.gain.low > 0:
             return [f"That is {gap(lead)} than the best plan with no targeting, which gives {best}.", onward]
-        return [f"No plan without targeting is shown to pay: {best} would gain {span(decision.best.gain)}.", onward]
+        return [
+            f"No plan without targeting is shown to pay: the best, with {best}, would gain {span(decision.best.gain)}.",
+            onward,
+        ]
     if lead.low == lead.high == 0:
         return ["Targeting would change nothing: the model makes this same choice for every row."]
     return [f"Targeting is not shown to do better: the model's own picks would gain {gap(lead)} than this."]

@@ -165,12 +165,12 @@ class Search:
         return self._split(ways, int(way))
 
     def _split(self, ways: Candidates, way: int) -> Split:
-        """Bins that hold none of these rows go with the larger side."""
+        """Bins that hold none of these rows go with the larger side, or for a flag with its no."""
         chosen, rows = ways.chosen[way].copy(), self._sums[ways.column][:, -1]
-        unseen = rows == 0
-        if self.columns[ways.column].source.is_ordered:
+        source, unseen = self.columns[ways.column].source, rows == 0
+        if source.is_ordered:
             unseen[:-1] = False
-        chosen[unseen] = chosen @ rows > rows.sum() / 2
+        chosen[unseen] = chosen[0] if source.column.kind == "flag" else chosen @ rows > rows.sum() / 2
         return Split(ways.column, tuple(chosen.tolist()), self.arm, self.arm, float(ways.tries[way]))
 
 
