@@ -38,13 +38,19 @@ def frame(x: np.ndarray, s: list[np.ndarray], rows: slice = slice(ROWS), **colum
 
 
 def dose(rng: np.random.Generator) -> Asked:
-    """Half of the draws have a mass at zero and a curve that levels off. The others have neither, and a hump."""
+    """Half of the draws have a mass at zero and a curve that levels off. The others have a hump or a root."""
     x, function = people(rng, POPULATION)
     risk, height, luck, mass = function(), 1 + 0.5 * function(), rng.normal(size=POPULATION), rng.random() < 0.5
     given = 10 * rng.beta(2 * expit(0.4 * risk) + 0.3, 1.3) * (rng.random(POPULATION) < 0.75 if mass else 1)
 
+    shape = (
+        (lambda dose: -np.expm1(-dose / 3))
+        if mass
+        else rng.choice([lambda dose: np.sin(dose / 4), lambda dose: np.sqrt(dose / 6)])
+    )
+
     def curve(amount: np.ndarray | float) -> np.ndarray:
-        return 2 * height * (-np.expm1(-amount / 3) if mass else np.sin(amount / 4))
+        return 2 * height * shape(amount)
 
     y = risk + function() + curve(given) + luck + rng.normal(size=POPULATION)
     s = [curve(given) + rng.normal(size=POPULATION), luck + 0.5 * rng.normal(size=POPULATION)]

@@ -1,5 +1,6 @@
 """Pruning: a wide array that hardly moves any prediction is replaced by its mean, and what led to it is dropped."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def pruned(program: Program, x: np.ndarray) -> Program:
 def _is_costly(program: Program, number: int) -> bool:
     """Waves, and whatever sums up a wide array."""
     step = program.steps[number]
-    widths = (np.prod(program.shapes[each]) // ROWS for each in step.of)
+    widths = (math.prod(program.shapes[each]) // ROWS for each in step.of)
     return step.op in ("cos", "matmul", "sum") and max(widths) >= WIDE
 
 

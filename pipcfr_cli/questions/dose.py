@@ -18,7 +18,7 @@ from pipcfr_cli.nuisance.pilot import interpolated_rank, legendre
 from pipcfr_cli.nuisance.teacher import observed_outcome
 from pipcfr_cli.questions.base import Question
 from pipcfr_cli.questions.covariates import Covariates
-from pipcfr_cli.regression import Target, fit_ridge, sum_by
+from pipcfr_cli.regression import EPS, Target, fit_ridge, sum_by
 from pipcfr_cli.regression.averaging import Prior, average
 from pipcfr_cli.stats.curves import DoseCurve, linear_weights
 from pipcfr_cli.stats.results import Evaluation
@@ -26,26 +26,30 @@ from pipcfr_cli.stats.results import Evaluation
 KNOTS = 10  # of the curve's spline, evenly spaced by rank
 GRID = 101  # doses at which the curve is kept
 ROUGHNESS = (0.0, 0.03, 0.1, 0.3, 1.0, 3.0)  # prior spreads of its bends, in standard deviations of Y
+RANK, LINE, EDGES = 0, 1, slice(2, 5)  # places in the basis
+EDGE = 0.04  # of the rows, within which a curve may rise steeply, as a root does
+EDGE_SPREAD = 0.5  # of the change over a standard deviation of the dose; so an edge is never taken on trust
 SLOPE_SPREAD = 3.0  # likewise, for each standard deviation of the dose: in effect no prior
 
 
 @dataclass(frozen=True)
 class DoseBasis:
-    """A line in the dose; a quadratic spline in its rank; and a jump from the control, if many rows have just that."""
+    """A line in the dose; terms for its edges; and a quadratic spline in its rank. Doses are less the control's."""
 
     quantiles: Tensor
-    control: float
-    has_mass: bool
+    has_mass: bool  # whether many rows have just the control's dose, so that the curve may jump from it
 
     def __call__(self, dose: Tensor) -> Tensor:
-        distinct = self.quantiles.unique()
-        rank = interpolated_rank(dose / distinct.std(), distinct / distinct.std())
+        distinct, unit = self.quantiles.unique(), self.quantiles.std()
+        rank, line = interpolated_rank(dose / unit, distinct / unit), dose / unit
+        edges = [
+            (-rank / EDGE).exp(),
+            ((rank - 1) / EDGE).exp(),
+            (dose != 0).float() * self.has_mass,
+            line.square() / 4,
+        ]
         bends = (rank - torch.arange(KNOTS, device=dose.device)[:, None] / KNOTS).clamp_min(0).square()
-        line, jump = (
-            (dose - self.control) / self.quantiles.std().clamp_min(1e-12),
-            (dose != self.control) * self.has_mass,
-        )
-        return torch.cat([torch.stack([line, rank, jump / 4]), bends])
+        return torch.cat([torch.stack([rank, line, *edges]), bends])
 
 
 class Dose(Question):
@@ -62,7 +66,7 @@ class Dose(Question):
         dose, arms = rows.auxiliary[:, 0], job.store.shape.arms
         quantiles = dose.quantile(torch.linspace(0, 1, GRID, device=dose.device))
         amounts = dose.new_tensor(self.study.amounts)
-        basis = DoseBasis(torch.cat([quantiles, amounts]).sort().values, 0.0, bool((dose == 0).float().mean() > MASS))
+        basis = DoseBasis(torch.cat([quantiles, amounts]).sort().values, bool((dose == 0).float().mean() > MASS))
         coefficients, covariance = fit_curve(covariates, basis)
         sums = sum_by(rows.arm, torch.stack([dose, torch.ones_like(dose)], 1) * rows.weight[:, None], arms)
         centres = torch.where(sums[:, 1] > 0, sums[:, 0] / sums[:, 1], amounts)
@@ -71,7 +75,7 @@ class Dose(Question):
         grid = torch.cat([basis.quantiles, centres]).unique()
         values, slope = basis(grid), torch.zeros_like(coefficients)
         apart = values[:, -1] - values[:, 0]
-        slope[0] = (apart @ covariance @ apart).sqrt().clamp_min(1e-6).copysign(coefficients @ apart) / apart[0]
+        slope[LINE] = (apart @ covariance @ apart).sqrt().clamp_min(1e-6).copysign(coefficients @ apart) / apart[LINE]
         curve = DoseCurve(doses=grid.tolist(), shape=((coefficients + slope) @ values).tolist(), errors=[])
 
         def shape_errors(knots: Tensor, at: Tensor) -> Tensor:
@@ -109,7 +113,12 @@ class Dose(Question):
         return (self._carry[1:] - self._carry[:1])[:, 1:]
 
     def record(self, result: Evaluation) -> None:
-        result.dose = self.study.roles.T
+        result.dose, bands = self.study.roles.T, self.study.bands
+        if bands and not bands.exact_control and self.study.roles.control is None:
+            result.warnings.append(
+                f"Few rows have the lowest dose, {self.study.arms[0]}, so comparisons with it are uncertain. "
+                "Naming a usual dose as `control` in the roles gives narrower intervals."
+            )
 
 
 def fit_curve(covariates: Covariates, basis: DoseBasis) -> tuple[Tensor, Tensor]:
@@ -121,7 +130,7 @@ def fit_curve(covariates: Covariates, basis: DoseBasis) -> tuple[Tensor, Tensor]
     def expected(key: str, target: Target) -> Tensor:
         return covariates.learn(key, target, by_arm=False).means(sample.held_out)
 
-    dose = expected("dose", lambda chunk: (basis(chunk.rows.auxiliary[:, 0])[1], chunk.rows.weight))
+    dose = expected("dose", lambda chunk: (basis(chunk.rows.auxiliary[:, 0])[RANK], chunk.rows.weight))
     outcome = expected("outcome", observed_outcome)
     known = torch.cat(
         [outcome, dose, legendre(2 * interpolated_rank(dose[0], dose[0].sort().values[:: len(rows) // 20]) - 1)]
@@ -131,6 +140,10 @@ def fit_curve(covariates: Covariates, basis: DoseBasis) -> tuple[Tensor, Tensor]
     gram = (both @ both.T).cpu()
     explained = gram[-1, :-1] @ torch.linalg.pinv(gram[:-1, :-1], rtol=1e-8, hermitian=True) @ gram[:-1, -1]
     noise = ((gram[-1, -1] - explained) / (weight > 0).sum().cpu()).clamp_min(1e-6)
-    spreads = [torch.tensor([SLOPE_SPREAD] + [size] * (len(values) - 1)) for size in ROUGHNESS]
+    spreads = torch.tensor(ROUGHNESS)[:, None].repeat(1, len(values))
+    spreads[:, EDGES] = spreads[:, EDGES] / 4 + EDGE_SPREAD * abs(
+        float(gram[LINE, -1] / gram[LINE, LINE].clamp_min(EPS))
+    )
+    spreads[:, LINE] = SLOPE_SPREAD
     found = average((gram / noise)[None], [Prior(1.0, spread, 0 * spread) for spread in spreads])
     return found.coefficients[0].to(values), found.covariance.to(values)
