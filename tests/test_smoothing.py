@@ -117,7 +117,7 @@ def test_ranks_are_interpolated_between_quantiles_and_ties_share_theirs():
     wanted = np.interp(values, quantiles, np.linspace(0, 1, 9))
     np.testing.assert_allclose(interpolated_rank(values, quantiles), wanted, atol=1e-5)
     tied = values.round()
-    np.testing.assert_allclose(ranks(tied, tied.sort().values), (rankdata(tied) - 0.5) / 50, atol=1e-6)
+    np.testing.assert_allclose(ranks(tied[None])[0], (rankdata(tied) - 0.5) / 50, atol=1e-6)
 
 
 @pytest.mark.parametrize("columns", [20, EXACT_WIDTH + 1], ids=["exact", "by power iteration"])

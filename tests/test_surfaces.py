@@ -64,12 +64,12 @@ def test_a_surfaces_jacobian_matches_finite_differences(logistic):
 
 
 def test_a_lone_coefficient_is_shrunk_to_its_spike_and_slab_posterior_mean():
-    estimates = torch.tensor([[0.5], [2.0], [3.0], [6.0]]).double()
-    mixtures = Mixtures([Family("one", candidates=10)], 9, 900, torch.ones_like(estimates))
+    estimates = np.array([[0.5], [2.0], [3.0], [6.0]])
+    mixtures = Mixtures([Family("one", candidates=10)], 9, 900, np.ones_like(estimates))
     slabs = np.geomspace(9, 900, SLABS)
     in_slabs = 0.1 / SLABS * stats.norm.pdf(estimates, scale=np.sqrt(1 + slabs))
     total = in_slabs.sum(1) + 0.9 * stats.norm.pdf(estimates[:, 0])
-    shares = mixtures.shares(estimates, torch.ones_like(estimates))
+    shares = mixtures.shares(estimates, np.ones_like(estimates))
     np.testing.assert_allclose(shares[:, 0], in_slabs @ (slabs / (1 + slabs)) / total)
     np.testing.assert_allclose(mixtures.included[:, 0], in_slabs.sum(1) / total)
 

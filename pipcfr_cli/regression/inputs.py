@@ -1,10 +1,13 @@
 """The columns that surfaces are built on, and a stream of them with its first rows kept in memory."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from itertools import accumulate
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, reduce
+from itertools import accumulate, groupby
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +21,11 @@ SAMPLE_ROWS = 50_000  # at least this many rows are searched; on longer tables a
 SAMPLE_CELLS, SAMPLE_ROW_COST = 48_000_000, 128  # about 200 MB; the cells of a row beside its X and S
 COMMON_ROWS, COMMON_CELLS = 40_000, 20_000_000  # of the sample that closed-form fits are made on
 HEAD_ROWS, AVERAGED_ROWS = 8192, 2048  # enough for a column's quantiles, and for a surface's mean
+KEPT_CELLS = 16_000_000  # of each block of inputs, beyond the sample
+FEW_SUMS = 64  # up to here a GPU sums fastest by a product with indicators
+
+T = TypeVar("T")
+ChunkKey = tuple[int, ...]  # tells a store's chunks apart
 
 
 @dataclass(frozen=True)
@@ -40,11 +48,19 @@ class Inputs:
 
     def take(self, columns: Tensor) -> Tensor:
         """The given columns, which are in rising order."""
-        columns, ends = columns.cpu(), list(accumulate(map(len, self.blocks)))
-        parts = columns.tensor_split(columns.numpy().searchsorted(ends[:-1]).tolist())
-        wanted = [each for each in zip(self.blocks, parts, ends, strict=True) if len(each[1])]
-        taken = [block.index_select(0, (part - (end - len(block))).to(block.device)) for block, part, end in wanted]
+        places = places_in_blocks(tuple(columns.tolist()), tuple(map(len, self.blocks)), self.blocks[0].device)
+        taken = [self.blocks[block].index_select(0, rows) for block, rows in places]
         return taken[0] if len(taken) == 1 else torch.cat(taken or [self.blocks[0][:0]])
+
+
+@lru_cache(256)
+def places_in_blocks(
+    columns: tuple[int, ...], widths: tuple[int, ...], device: torch.device
+) -> list[tuple[int, Tensor]]:
+    """Each block that holds some of the `columns`, and their places in it."""
+    starts = [0, *accumulate(widths)]
+    runs = groupby(columns, lambda column: bisect_right(starts, column) - 1)
+    return [(block, torch.tensor([column - starts[block] for column in run], device=device)) for block, run in runs]
 
 
 @dataclass(frozen=True)
@@ -71,6 +87,26 @@ def as_chunk(rows: Rows) -> Chunk:
     return Chunk(replace(rows, x=rows.x.new_empty(len(rows), 0)), Inputs((rows.x.T.contiguous(),)))
 
 
+class Step:
+    """Makes one more block of inputs, and keeps it for as many of the store's chunks as there is room for."""
+
+    def __init__(self, make: Callable[[Chunk], Tensor]) -> None:
+        self.make, self._room = make, KEPT_CELLS
+        self._kept: dict[ChunkKey, Tensor] = {}
+
+    def recalled(self, chunk: Chunk, key: ChunkKey) -> Tensor:
+        if key not in self._kept:
+            block = self.make(chunk)
+            if block.numel() > self._room:
+                return block
+            self._kept[key], self._room = block, self._room - block.numel()
+        return self._kept[key]
+
+
+def key_of(rows: Rows) -> ChunkKey:
+    return len(rows), *rows.position[:1].tolist()
+
+
 @dataclass(frozen=True)
 class ChunkStream:
     """Chunks of a store, with further inputs made on the way."""
@@ -79,7 +115,8 @@ class ChunkStream:
     sample: list[Chunk]  # this process's part of a random sample
     sample_rows: int
     with_s: bool
-    steps: tuple[Callable[[Chunk], Tensor], ...] = ()
+    steps: tuple[Step, ...] = ()
+    notes: tuple[dict[int, Any], ...] = field(default_factory=lambda: ({},))  # on each block's inputs; see `noted`
 
     @staticmethod
     def over(store: Store) -> "ChunkStream":
@@ -97,11 +134,33 @@ class ChunkStream:
         widths = [len(part) for part in self.sample[0].inputs.blocks[: block + 1]]
         return range(sum(widths[:-1]), sum(widths))
 
-    def plus(self, step: Callable[[Chunk], Tensor]) -> "ChunkStream":
-        return replace(self, sample=[chunk.plus(step) for chunk in self.sample], steps=(*self.steps, step))
+    def plus(self, make: Callable[[Chunk], Tensor]) -> "ChunkStream":
+        sample = [chunk.plus(make) for chunk in self.sample]
+        return replace(self, sample=sample, steps=(*self.steps, Step(make)), notes=(*self.notes, {}))
 
     def chunk(self, rows: Rows) -> Chunk:
-        return reduce(Chunk.plus, self.steps, as_chunk(rows))
+        """Of any rows."""
+        return reduce(Chunk.plus, (step.make for step in self.steps), as_chunk(rows))
+
+    def recalled(self, rows: Rows) -> Chunk:
+        """Of a run of the store's own rows, unchanged. What was made for them before is not made again."""
+        if (key := key_of(rows)) in self._sampled:
+            return self._sampled[key]
+        chunk = as_chunk(rows)
+        for step in self.steps:
+            chunk = Chunk(chunk.rows, chunk.inputs.plus(step.recalled(chunk, key)))
+        return chunk
+
+    @cached_property
+    def _sampled(self) -> dict[ChunkKey, Chunk]:
+        return {key_of(chunk.rows): chunk for chunk in self.sample}
+
+    def noted(self, column: int, study: Callable[[], T]) -> T:
+        """What `study` finds of one input. It runs once for all the streams that share the input's block."""
+        notes = next(notes for block, notes in enumerate(self.notes) if column in self.places(block))
+        if column not in notes:
+            notes[column] = study()
+        return notes[column]
 
     def common(self, with_s: bool) -> Chunk:
         """Some tens of thousands of rows, the same in every process."""
@@ -117,7 +176,7 @@ class ChunkStream:
     def everything(self) -> Iterator[Chunk]:
         if self.sample_rows == self.store.rows:
             return iter(self.sample)
-        return map(self.chunk, chunks(self.store, None, self.with_s))
+        return map(self.recalled, chunks(self.store, None, self.with_s))
 
     @cached_property
     def head(self) -> Tensor:
@@ -142,9 +201,20 @@ def chunks(store: Store, limit: int | None, with_s: bool) -> Iterator[Rows]:
 
 def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
     """Sums of the rows of `values` by `index`, in a fixed order: a GPU's index_add would not repeat."""
-    if values.is_cuda:
-        return torch.tensordot((torch.arange(size, device=index.device)[:, None] == index).to(values.dtype), values, 1)
-    return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
+    if values.is_cuda and size <= FEW_SUMS:
+        return torch.tensordot(indicators(index, size).double(), values.double(), 1).to(values.dtype)
+    sums = values.new_zeros(size, *values.shape[1:])
+    return sums.index_put_((index,), values, accumulate=True) if values.is_cuda else sums.index_add_(0, index, values)
+
+
+def in_order(values: Tensor) -> Tensor:
+    """Sorted along the last axis. On a CPU, NumPy is over ten times as fast as torch."""
+    return values.sort().values if values.is_cuda else torch.from_numpy(np.sort(values.numpy()))
+
+
+def sorting_order(values: Tensor) -> Tensor:
+    """The places that `in_order` takes its values from."""
+    return values.argsort(stable=True) if values.is_cuda else torch.from_numpy(values.numpy().argsort())
 
 
 def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+from pipcfr_cli.regression.inputs import in_order, sorting_order
 
 SKEWED = 0.93  # a column's correlation with its normal scores, below which a logarithm is tried
 LEAST_GAIN = 0.02  # in that correlation
@@ -46,17 +49,25 @@ def standardised(values: Tensor) -> Tensor:
     return (values - values.mean(-1, keepdim=True)).div_(spread(values))
 
 
-def ranks(values: Tensor, ordered: Tensor) -> Tensor:
+def sorted_ranks(ordered: Tensor) -> Tensor:
     """From 0 to 1: the place of each value in its row of `ordered`, with ties in the middle."""
-    below, up_to = (torch.searchsorted(ordered, values.contiguous(), right=side) for side in (False, True))
-    return (below + up_to) / (2 * ordered.shape[-1])
+    rises = ordered.diff() > 0
+    places = torch.arange(1, ordered.shape[1], device=ordered.device)
+    below, above = (functional.pad(each * places, (1, 0)).cummax(1).values for each in (rises, rises.flip(1)))
+    return 0.5 + (below - above.flip(1))[:, : ordered.shape[1]] / (2 * ordered.shape[1])
+
+
+def ranks(values: Tensor) -> Tensor:
+    """As `sorted_ranks`, of `values` [columns, rows] in any order."""
+    order = sorting_order(values)
+    return torch.empty_like(values).scatter_(1, order, sorted_ranks(values.gather(1, order)).to(values))
 
 
 def find_logs(sample: Tensor, among: Tensor | None = None) -> Logs:
     """For each skewed column of `sample` [columns, rows], the logarithm that is most like its normal scores."""
     among = torch.arange(len(sample), device=sample.device) if among is None else among
-    ordered = sample[among, :ROWS].sort().values
-    scores = standardised(torch.special.ndtri(ranks(ordered, ordered)))
+    ordered = in_order(sample[among, :ROWS])
+    scores = standardised(torch.special.ndtri(sorted_ranks(ordered)))
     plain = (standardised(ordered) * scores).mean(1)
     columns = ((plain < SKEWED) & (plain > 0)).nonzero().flatten()
     ordered, scores = ordered[columns], scores[columns]

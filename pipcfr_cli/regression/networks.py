@@ -65,7 +65,7 @@ def learn_networks(job: Job, key: str, task: Task, columns: Sequence[int]) -> tu
     centre, unit = (0.0, 1.0) if task.logistic else (likelihood.level, likelihood.variance**0.5)
 
     def prepare(rows: Rows) -> Rows:
-        chunk, arm, y, weight = likelihood.cases(task.stream.chunk(rows))
+        chunk, arm, y, weight = likelihood.cases(task.stream.recalled(rows))
         x = chunk.inputs.take(chosen).T.contiguous()
         weight = weight * task.precision(chunk)
         return replace(chunk.rows, x=x, s=x[:, :0], arm=arm, y=(y - centre) / unit, weight=weight)

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.engine import Team
-from pipcfr_cli.regression.inputs import EPS, pick
+from pipcfr_cli.regression.inputs import EPS, indicators, pick
 
 UPDATES, FIRST_SHARE = 5, 0.3  # of the prior variances; each group starts at this share of the noise
 PROOF = 1.0  # a group must fit this many more parameters' worth than noise would
 FLAT = 1e4  # the prior variance, over the noise, of a feature that is not shrunk
+STRIPS, LEAST_STRIP = 8, 32  # of a Gram matrix, and the rows of one; thinner ones multiply slowly
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,22 @@ class Ridge:
         return Ridge(self.coefficients[..., regressors], self.intercepts, self.variances[regressors])
 
 
+def gram_of(columns: Tensor) -> Tensor:
+    """`columns @ columns.T` in float64. A CPU makes only the lower triangle, in strips, and in float32; a GPU's long
+    float32 sums could be too rough for Cholesky."""
+    if columns.is_cuda:
+        return (precise := columns.double()) @ precise.T
+    lower, height = columns.new_empty(len(columns), len(columns)), max(LEAST_STRIP, len(columns) // STRIPS)
+    for start in range(0, len(columns), height):
+        lower[start : start + height, : start + height] = columns[start : start + height] @ columns[: start + height].T
+    return (lower.tril() + lower.tril(-1).T).double()
+
+
 def gram_by_fold(columns: Tensor, fold: Tensor) -> Tensor:
     """[FOLDS, columns, columns] in float64."""
-    ordered = columns.T.contiguous().index_select(0, fold.argsort(stable=True))
-    return torch.stack([part.T @ part for part in ordered.split(fold.bincount(minlength=FOLDS).tolist())]).double()
+    if columns.is_cuda:  # picking a fold's rows would wait for their number
+        return torch.stack([gram_of(columns * own) for own in indicators(fold, FOLDS)])
+    return torch.stack([gram_of(columns.index_select(1, (fold == own).nonzero()[:, 0])) for own in range(FOLDS)])
 
 
 def with_folds_left_out(by_fold: Tensor) -> Tensor:
@@ -63,7 +76,7 @@ def fit_ridge(
     mass, squares = team.sum(torch.stack([weight.sum(), weight.square().sum()])).clamp_min(1e-15).tolist()
     rows, means = max(mass**2 / squares / design_effect, 2.0), team.sum(both @ weight) / mass
     both.sub_(means[:, None]).mul_((weight * (rows / mass)).sqrt())
-    grams = (both @ both.T).double()[None] if fold is None else with_folds_left_out(gram_by_fold(both, fold))
+    grams = gram_of(both)[None] if fold is None else with_folds_left_out(gram_by_fold(both, fold))
     grams = team.sum(grams).cpu()
     sizes = [len(group) for group in groups]
     root = (prior_variances(grams[0], sizes, rows) if variances is None else variances.cpu().double()).sqrt()

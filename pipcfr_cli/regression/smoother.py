@@ -11,7 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pipcfr_cli.regression.inputs import EPS, Chunk, Inputs, pick, strongest
+from pipcfr_cli.regression.inputs import EPS, Chunk, Inputs, in_order, pick, strongest
 from pipcfr_cli.regression.logs import ranks, spread
 from pipcfr_cli.regression.ridge import Ridge, fit_ridge
 
@@ -133,10 +133,10 @@ def wave_scales(inputs: Tensor, residual: Tensor, design_effect: float) -> list[
 
 def nonlinearity_scores(inputs: Tensor, residual: Tensor, design_effect: float) -> tuple[Tensor, Tensor]:
     """[inputs] and [inputs, inputs]: by how many standard errors the residuals' harmonics exceed noise."""
-    ordered, order = inputs.sort().values, torch.arange(1, HARMONICS + 1, device=inputs.device)
+    ordered, order = in_order(inputs), torch.arange(1, HARMONICS + 1, device=inputs.device)
     # A column with few values has only that many harmonics.
     column, harmonic = (order <= (ordered.diff() > 0).sum(1, keepdim=True)).nonzero().T
-    harmonics = (math.pi * order[harmonic, None] * ranks(inputs, ordered)[column]).cos_()
+    harmonics = (math.pi * order[harmonic, None] * ranks(inputs)[column]).cos_()
     harmonics -= harmonics.mean(1, keepdim=True)
     emphasis = (column == torch.arange(len(inputs), device=inputs.device)[:, None]) / order[harmonic] ** 0.5
     scores = harmonics * residual[residual.square().sum(1).argmax()]

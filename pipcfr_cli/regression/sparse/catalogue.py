@@ -7,7 +7,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from pipcfr_cli.regression.inputs import Inputs
+from pipcfr_cli.regression.inputs import Chunk, Inputs, in_order, sorting_order
 from pipcfr_cli.regression.sparse.terms import Spline
 
 BINS = 64  # quantiles; every shape is scored from one histogram
@@ -24,6 +24,8 @@ class Catalogue:
     centres: Tensor  # [BINS] the mean of each bin
     table: Tensor  # [SHAPES, BINS] each shape at the centres; zeros past the last shape
     probability: Tensor  # [SHAPES] the prior probability of each
+    orders: list[Tensor]  # for each chunk of the sample, its rows from the lowest bin to the highest
+    counts: list[Tensor]  # [BINS] of its rows
 
     @property
     def column(self) -> int:
@@ -57,8 +59,9 @@ def lines(sample: Tensor) -> list[Spline]:
     return [Spline(column, *row) for column, row in enumerate(numbers.tolist())]
 
 
-def catalogue(line: Spline, sample: Tensor) -> Catalogue:
-    ordered = sample.sort().values
+def catalogue(line: Spline, head: Tensor, sample: Sequence[Chunk]) -> Catalogue:
+    """The shapes are read off `head`, some of the column's values."""
+    ordered = in_order(head)
     edges = ordered[torch.arange(1, BINS) * len(ordered) // BINS]
     if ordered[0] == edges[-1]:  # a rare flag still gets a bin of its own
         edges[-1] = (ordered[0] + ordered[-1]) / 2
@@ -87,4 +90,15 @@ def catalogue(line: Spline, sample: Tensor) -> Catalogue:
     probability = 1 / (kind.bincount()[kind] * len(kind.unique()))
     padding = torch.zeros_like(table[~distinct])
     table, probability = torch.cat([table[distinct], padding]), torch.cat([probability, padding[:, 0]])
-    return Catalogue(shapes, edges, centres, table, probability)
+    return Catalogue(shapes, edges, centres, table, probability, *rows_by_bin(line.column, edges, sample))
+
+
+def rows_by_bin(column: int, edges: Tensor, sample: Sequence[Chunk]) -> tuple[list[Tensor], list[Tensor]]:
+    """`Catalogue.orders`, in the 16 bits that a chunk's rows need, and `Catalogue.counts`."""
+    columns = [chunk.inputs.take(torch.tensor([column]))[0] for chunk in sample]
+    orders = [sorting_order(values) for values in columns]
+    bounds = torch.cat([edges, torch.tensor([torch.inf])]).to(columns[0].device)
+    ends = [
+        torch.searchsorted(values[order], bounds, right=True) for values, order in zip(columns, orders, strict=True)
+    ]
+    return [order.short() for order in orders], [end.diff(prepend=end.new_zeros(1)) for end in ends]

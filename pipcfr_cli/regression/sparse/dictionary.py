@@ -26,7 +26,6 @@ class Dictionary:
         self.last: set[Term] = set()  # the seeds that join once the search is over
         self._head = task.stream.head
         self._lines = lines(self._head)
-        self._catalogues: dict[int, Catalogue] = {}
         self.seeds = self._seeds()
 
     def _seeds(self) -> dict[Term, Family]:
@@ -52,6 +51,10 @@ class Dictionary:
     def _term(self, product: Product, slot: int) -> Term:
         late = any(shape.column in self.task.late for shape in product)
         return Term(product, slot, late and not self.task.logistic)
+
+    def _catalogue(self, column: int) -> Catalogue:
+        stream = self.task.stream
+        return stream.noted(column, lambda: catalogue(self._lines[column], self._head[column], stream.sample))
 
     def grow(self, strength: dict[Term, float], residuals: Sequence[growth.PartialResidual]) -> dict[Term, Family]:
         """Terms worth trying beside those in `strength`, which gives the chi-square of each."""
@@ -84,10 +87,8 @@ class Dictionary:
             for shape in term.product:
                 interest[shape.column] += strength[term]
         live = sorted(interest, key=lambda column: -interest[column])[:LIVE_COLUMNS]
-        for column in set(live) - self._catalogues.keys():
-            self._catalogues[column] = catalogue(self._lines[column], self._head[column])
         known = {shape.column for term in strong for shape in term.product}
-        catalogues = [self._catalogues[column] for column in live]
+        catalogues = [self._catalogue(column) for column in live]
         for product, slot, shapes_tried in growth.propose(residuals, terms, catalogues, self._searched, team):
             # Each factor is as likely to be a column that already matters as to be any column.
             places = [2 * len(known if shape.column in known else columns) for shape in product]

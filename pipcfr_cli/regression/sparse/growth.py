@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pipcfr_cli.engine import Team
-from pipcfr_cli.regression.inputs import Inputs, strongest, sum_by
-from pipcfr_cli.regression.sparse.catalogue import BINS, Catalogue, binned
+from pipcfr_cli.regression.inputs import Inputs, strongest
+from pipcfr_cli.regression.sparse.catalogue import BINS, Catalogue
 from pipcfr_cli.regression.sparse.terms import MAX_ORDER, Basis, Product, Spline, Term
 
 STEMS, PROPOSALS = 80, 24  # in one round; they bound its cost
@@ -71,11 +72,14 @@ def histograms(residuals: Sequence[PartialResidual], stems: list[Stem], live: li
     basis, row = Basis.of([product for product, _ in stems], team.device)
     slot = torch.tensor([slot for _, slot in stems], device=team.device)
     sums = torch.zeros(len(live), BINS, 2 * len(stems), device=team.device)
-    for part in residuals:
-        stem = basis.evaluate(part.inputs)[row].mul_(part.channels[slot])
-        both = torch.cat([(stem * part.residual).T, stem.square_().T], 1)
-        for k, bins in enumerate(binned(part.inputs, live)):
-            sums[k] += sum_by(bins, both, BINS)
+    for place, part in enumerate(residuals):
+        stem = basis.evaluate(part.inputs).index_select(0, row).mul_(part.channels.index_select(0, slot))
+        both = torch.cat([stem * part.residual, stem.square_()]).T.contiguous()
+        rows, counts = (
+            torch.cat([each.orders[place] for each in live]),
+            torch.cat([each.counts[place] for each in live]),
+        )
+        sums += functional.embedding_bag(rows.long(), both, counts.cumsum(0) - counts, mode="sum").view_as(sums)
     return torch.stack(team.sum(sums).cpu().split(len(stems), 2))
 
 

@@ -12,7 +12,7 @@ from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding.rows import CLUSTERS
 from pipcfr_cli.regression.inputs import EPS, Chunk, pick, sum_by
 from pipcfr_cli.regression.noise import Noise, fit_noise
-from pipcfr_cli.regression.ridge import gram_by_fold
+from pipcfr_cli.regression.ridge import gram_by_fold, gram_of
 from pipcfr_cli.regression.sparse.growth import PartialResidual
 from pipcfr_cli.regression.sparse.surface import Surface, Values
 from pipcfr_cli.regression.task import Task
@@ -85,7 +85,7 @@ class Likelihood:
             both = products.new_empty(size + 1, len(rows))
             jacobian, residual = both[:-1], torch.mul(case.y - at.mean, scale, out=both[-1])
             surface.jacobian(products, at, case.arm, scale, out=jacobian)
-            gram += gram_by_fold(both, rows.fold) if by_fold else both @ both.T
+            gram += gram_by_fold(both, rows.fold) if by_fold else gram_of(both)
             if clustered:
                 by_cluster += sum_by(rows.cluster, (jacobian * residual).T.contiguous(), CLUSTERS)
             robust += jacobian.square_() @ residual.square()

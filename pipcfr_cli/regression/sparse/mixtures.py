@@ -1,10 +1,9 @@
 """The priors of a surface's coefficients: for each family, a spike and slabs whose weights are learned from it."""
 
-import math
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy import ndarray
 
 from pipcfr_cli.regression.sparse.terms import Family
 
@@ -16,48 +15,52 @@ MOST_PROBABILITY = 0.8  # the spike is never ruled out
 
 
 class Mixtures:
-    """Tensors are [problems, coefficients, ...], and variances are in squared standard errors.
+    """Arrays are [problems, coefficients], some after an axis of widths, and variances are in squared standard errors.
 
     The spike is at 0, except in a dense family, where it is a Gaussian of learned width.
     """
 
-    def __init__(self, families: Sequence[Family], narrowest: float, widest: float, start: Tensor) -> None:
-        dense = {family.name: family.dense for family in families}
-        self._member = torch.tensor([[family.name == name for name in dense] for family in families]).double()
-        self._tier = torch.tensor([family.tier for family in families])
-        self._same_tier = (self._tier[:, None] == self._tier).fill_diagonal_(False).double()
-        self._candidates = torch.tensor([family.candidates for family in families], dtype=torch.float64)
-        self._least = torch.tensor([family.least for family in families], dtype=torch.float64)
-        slabs = torch.logspace(math.log10(narrowest), math.log10(widest), SLABS, dtype=torch.float64)
-        self._variances = torch.cat([slabs.new_zeros(1), slabs])
-        typical = torch.where(self._member.T > 0, start[:, None], torch.nan).nanmedian(2).values
-        self._spikes = typical.clamp_min(LEAST_DENSE) * torch.tensor(list(dense.values()))  # [problems, families]
-        self._in_slabs = start.new_zeros(*start.shape, SLABS)
-        self._expected_terms = torch.ones_like(start)
+    def __init__(self, families: Sequence[Family], narrowest: float, widest: float, start: ndarray) -> None:
+        names, self._candidates, dense, tier, self._least = map(np.array, zip(*families, strict=True))
+        self._member, self._tier_member, self._in_tier = membership(names), membership(tier), tier >= 0
+        self._variances = np.append(0, narrowest * (widest / narrowest) ** np.linspace(0, 1, SLABS))[:, None, None]
+        self._spikes = np.zeros_like(start)
+        for name in set(names[dense]):
+            own = np.sort(start[:, names == name])
+            self._spikes[:, names == name] = own[:, (own.shape[1] - 1) // 2, None].clip(LEAST_DENSE)
+        self._in_slabs = np.zeros((SLABS, *start.shape))
+        self._expected_terms = np.ones_like(start)
+        self.included = np.zeros_like(start)  # the probability that each coefficient is in a slab
 
-    @property
-    def included(self) -> Tensor:
-        """The probability that each coefficient is in a slab."""
-        return self._in_slabs.sum(2)
-
-    def shares(self, estimate: Tensor, variance: Tensor) -> Tensor:
+    def shares(self, estimate: ndarray, variance: ndarray) -> ndarray:
         """The share of each estimate that its posterior mean keeps. The mixtures then learn from the estimates."""
-        prior = (self._spikes @ self._member.T)[..., None] + self._variances
-        total = prior + variance[..., None]
-        log_likelihood = -(total.log() + estimate.square()[..., None] / total) / 2
-        posterior = (self._prior_probabilities().log() + log_likelihood).softmax(2)
+        prior, squares = self._spikes + self._variances, estimate**2
+        total = prior + variance
+        misfit = squares / total
+        posterior = self._prior_probabilities() * np.exp((misfit.min(0) - misfit) / 2) / np.sqrt(total)
+        posterior /= posterior.sum(0)
         shares = prior / total
 
-        self._in_slabs, spiked = posterior[..., 1:], posterior[..., 0] * shares[..., 0]
-        energy = (spiked * shares[..., 0] * estimate.square()) @ self._member
-        self._spikes = energy / (spiked @ self._member + DENSE_PENALTY)  # MacKay's update
-        none_in_tier = (-self.included @ self._same_tier).exp()
-        self._expected_terms = torch.where(self._tier < 0, 1.0, 1 - (1 - LONE) * none_in_tier)
-        return self._least + (1 - self._least) * (posterior * shares).sum(2)
+        self._in_slabs, spiked = posterior[1:], posterior[0] * shares[0]
+        self.included = self._in_slabs.sum(0)
+        energy, fitted = shared_sum(spiked * shares[0] * squares, self._member), shared_sum(spiked, self._member)
+        self._spikes = energy / (fitted + DENSE_PENALTY)  # MacKay's update
+        none_in_tier = np.exp(self.included - shared_sum(self.included, self._tier_member))
+        self._expected_terms = 1 - (1 - LONE) * none_in_tier * self._in_tier
+        return self._least + (1 - self._least) * (posterior * shares).sum(0)
 
-    def _prior_probabilities(self) -> Tensor:
+    def _prior_probabilities(self) -> ndarray:
         """Of the spike and of each slab. A coefficient's own estimate is left out."""
-        others = self._member @ (self._member.T @ self._in_slabs) - self._in_slabs
-        expected = others + self._expected_terms[..., None] / SLABS
-        slabs = expected / torch.maximum(self._candidates, expected.sum(2) / MOST_PROBABILITY)[..., None]
-        return torch.cat([1 - slabs.sum(2, keepdim=True), slabs], 2)
+        expected = shared_sum(self._in_slabs, self._member) - self._in_slabs + self._expected_terms / SLABS
+        slabs = expected / np.maximum(self._candidates, expected.sum(0) / MOST_PROBABILITY)
+        return np.concatenate([1 - slabs.sum(0, keepdims=True), slabs])
+
+
+def membership(labels: ndarray) -> ndarray:
+    """[coefficients, distinct labels]"""
+    return (labels[:, None] == np.unique(labels)).astype(float)
+
+
+def shared_sum(values: ndarray, member: ndarray) -> ndarray:
+    """For each coefficient, the sum of `values` over all with its label."""
+    return values @ member @ member.T

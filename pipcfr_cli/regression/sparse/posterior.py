@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -54,35 +55,39 @@ def shrink(problem: Problem, families: Sequence[Family], start: Tensor, iteratio
     Gaussian prior that shrinks this estimate as its family's mixture would; then the whole is solved again, much as
     in expectation propagation (Minka, 2001).
 
-    `start` is the first guess at `Posterior.prior`; 0 leaves a coefficient out.
+    `start` is the first guess at `Posterior.prior`; 0 leaves a coefficient out. The loop is many tiny operations,
+    which NumPy does several times as fast as torch.
     """
     unit = problem.precision.diagonal(dim1=1, dim2=2).clamp_min(TINY).rsqrt()
-    gram, score = problem.precision * unit[:, :, None] * unit[:, None], problem.score * unit
-    widest = max(problem.rows, 100.0, float(score.square().max()))  # one term that explains as much as all the noise
-    flat, free = 1e3 * widest, torch.tensor([family == FREE for family in families])
-    prior, learned = torch.where(free, flat, start).expand_as(score), ~free & (start > 0)
+    gram, score = (problem.precision * unit[:, :, None] * unit[:, None]).numpy(), (problem.score * unit).numpy()
+    widest = max(problem.rows, 100.0, float((score**2).max()))  # one term that explains as much as all the noise
+    flat, free, used = 1e3 * widest, np.array([family == FREE for family in families]), start.numpy() > 0
+    prior, learned = np.broadcast_to(np.where(free, flat, start.numpy()), score.shape), ~free & used
     mixtures = Mixtures(families, max(NARROWEST, problem.rows / LEAST_SHARE), widest, prior)
-    pace, last_move = torch.full_like(score, PACE), torch.zeros_like(score)
+    pace, last_move, inflation = np.full_like(score, PACE), np.zeros_like(score), problem.inflation.numpy()
     for iteration in range(iterations + 1):
-        prior = torch.where(start > 0, prior, TINY)
-        root = prior.sqrt()
-        system = gram * (root[:, :, None] * root[:, None])
-        system.diagonal(dim1=1, dim2=2).mul_(1 + 1e-6).add_(1)
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(system))
-        mean = root * (inverse @ (root * score)[..., None])[..., 0]
-        lost = inverse.diagonal(dim1=1, dim2=2)
-        kept = (1 - lost).clamp_min(1e-14)
+        prior = np.where(used, prior, TINY)
+        covariance = posterior_covariance(gram, prior)
+        mean, lost = np.einsum("kpq,kq->kp", covariance, score), covariance.diagonal(0, 1, 2) / prior
+        kept = np.maximum(1 - lost, 1e-14)
         variance = prior * lost / kept
-        share = mixtures.shares(mean / kept, variance * problem.inflation)
-        if iteration == iterations or (iteration > 4 and ((share - kept) * learned).abs().max() < TOLERANCE):
+        share = mixtures.shares(mean / kept, variance * inflation)
+        if iteration == iterations or (iteration > 4 and abs((share - kept) * learned).max() < TOLERANCE):
             break
-        wanted = (variance * share / (1 - share).clamp_min(EPS)).clamp(1e-6, flat)
-        move = (wanted / prior).log() * learned
+        wanted = (variance * share / np.maximum(1 - share, EPS)).clip(1e-6, flat)
+        move = np.log(wanted / prior) * learned
         # Terms that can stand in for each other swing together; a prior that turns back slows down.
-        pace = torch.where(move * last_move < 0, pace / 2, (1.2 * pace).clamp_max(PACE))
-        prior, last_move = prior * (pace * move.clamp(-3, 5)).exp(), move
-    scale = root * unit
-    return Posterior(mean * unit, inverse * (scale[:, :, None] * scale[:, None]), kept, mixtures.included, prior)
+        pace = np.where(move * last_move < 0, pace / 2, np.minimum(1.2 * pace, PACE))
+        prior, last_move = prior * np.exp(pace * move.clip(-3, 5)), move
+    found = Posterior(*map(torch.from_numpy, (mean, covariance, kept, mixtures.included, prior)))
+    return replace(found, mean=found.mean * unit, covariance=found.covariance * unit[:, :, None] * unit[:, None])
+
+
+def posterior_covariance(gram: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Solved by torch, so that the threads of two BLAS libraries do not compete."""
+    system, diagonal = gram.copy(), np.arange(gram.shape[1])
+    system[:, diagonal, diagonal] += 1e-6 * gram.diagonal(0, 1, 2) + (1 + 1e-6) / prior
+    return torch.cholesky_inverse(torch.linalg.cholesky(torch.from_numpy(system))).numpy()
 
 
 def shrink_with_link(problem: Problem, families: list[Family], link: Link, start: Tensor, iterations: int) -> Posterior:
