@@ -17,9 +17,10 @@ from pipcfr_cli.regression.sparse.surface import logit
 from pipcfr_cli.regression.task import Task
 
 WIDTHS, FEWEST_ROWS = (32, 16), 1000  # small: they only supply an input, and need rows to beat a surface
-ROW_VISITS = 3_000_000  # long tables need fewer epochs
+import os
+ROW_VISITS, FEWEST_EPOCHS, MOST_EPOCHS = int(os.environ.get('RV',320_000)), 4, int(os.environ.get('ME',20))  # long tables need fewer epochs
 LAST_RATE = 0.05  # of the first learning rate
-ENOUGH_ROWS = 200_000  # past this, networks train on a third of the rows
+ENOUGH_ROWS = 100_000  # past this, networks train on an eighth of the rows
 
 
 @dataclass(frozen=True)
@@ -73,12 +74,12 @@ def learn_networks(job: Job, key: str, task: Task, columns: Sequence[int]) -> tu
     def transform(block: Rows) -> Rows:
         return joined(list(map(prepare, block.split(CHUNK_ROWS[block.arm.device.type]))), torch.cat)
 
-    rows = min(job.store.rows, max(ENOUGH_ROWS, job.store.rows // 3))
-    epochs = min(max(ROW_VISITS // rows, 8), 40)
+    rows = min(job.store.rows, max(ENOUGH_ROWS, job.store.rows // 8))
+    epochs = min(max(ROW_VISITS // rows, FEWEST_EPOCHS), MOST_EPOCHS)
     plan = Plan(
         epochs=epochs,
-        patience=3,
-        tolerance=4 / rows,
+        patience=2,
+        tolerance=int(os.environ.get('TO',30)) / rows,
         batch_size=int(3 * rows**0.5),
         learning_rate=min(0.02, 2 / len(chosen)),
         decay=LAST_RATE ** (1 / epochs),

@@ -15,7 +15,12 @@ from pipcfr_cli.regression.sparse.terms import Basis, Family, Term
 from pipcfr_cli.regression.sparse.uncertainty import with_uncertainty
 from pipcfr_cli.regression.task import Task
 
-ROUNDS = 6  # of growth, at most
+import os
+ROUNDS, EARLY_ROUNDS = 6, int(os.environ.get("ER",4))  # of growth, at most; and of those, on a part of a long sample
+EARLY_ROWS, EARLY_SHARE = 12_000, 1 / 8  # that part: at least this many rows, and this share
+PLAIN_TO_SEE = float(os.environ.get("PL",40))  # the chi-square of a round, from which the part is enough for the next
+GROWN = float(os.environ.get("GR",12))  # a round that gains less chi-square than this is the last
+SAME_NOISE = 0.05  # once a step explains less than this share of the noise, the next is judged by what it left
 SETTLED = 5.0  # a step that moves the fit by less chi-square than this is the last
 FEW_ROWS = 2000  # below this, further steps cost nothing
 NOISE_FLOOR = 1e-5  # of the target's variance
@@ -39,6 +44,7 @@ class Iterate:
     kept: dict[Term, float] = field(default_factory=dict)  # the share of its own estimate that shrinkage leaves
     strength: dict[Term, float] = field(default_factory=dict)  # chi-square
     moved: float = math.inf  # by the last step, in chi-square
+    rounds: int = 0  # of growth, so far
     reach: float = REACH
     deviances: tuple[float, float] = (math.inf, math.inf)  # before the last step, and what that step promised
 
@@ -51,24 +57,40 @@ class Learner:
         self.task, self.likelihood = task, Likelihood(task)
         self.arms, self.device = self.likelihood.arms, self.likelihood.team.device
         self.dictionary = Dictionary(task, self.arms, self.likelihood.slots)
-        self.patience = 5 if task.stream.sample_rows < FEW_ROWS else 1
+        self.rows = task.stream.sample_rows
+        self.patience = 5 if self.rows < FEW_ROWS else 1
+        early = max(EARLY_ROWS, EARLY_SHARE * self.rows)
+        self.early_rows = early if 2 * early < self.rows else math.inf
 
     def learn(self) -> Surface:
-        seeds = self.dictionary.seeds
+        """What is plain to see is found on a part of a long sample; only faint terms need all of it."""
+        seeds, likelihood = self.dictionary.seeds, self.likelihood
         first = {term: family for term, family in seeds.items() if term not in self.dictionary.last}
+        likelihood.search_on(self.early_rows)
         iterate, moved = self.with_new_noise(self.start(first))
         if moved > UNEVEN and self.task.noise is not None:
             # A few noisy rows decided that fit. Nor could they check a link, which would act most on them.
             iterate, _ = self.with_new_noise(self.start(first, reach=0))
-        for round_ in range(ROUNDS):
-            iterate = self.pruned(self.with_new_noise(iterate)[0] if round_ % 2 else iterate)
+        if self.early_rows < self.rows:
+            iterate = self.grown(iterate, EARLY_ROUNDS, PLAIN_TO_SEE)
+            likelihood.search_on(math.inf)
+            iterate = replace(iterate, families=first | self.pruned(iterate).families, deviances=(math.inf, math.inf))
+            iterate = self.settled(iterate, 1 + self.task.logistic)
+        iterate = self.grown(iterate, ROUNDS, GROWN)
+        return self.finish(self.settled(iterate.having(self.pruned(iterate).families | seeds), self.task.logistic * 2))
+
+    def grown(self, iterate: Iterate, last_round: int, enough: float) -> Iterate:
+        """After the rounds of growth up to `last_round`, or to the first that does not move the fit `enough`."""
+        while iterate.rounds < last_round:
+            iterate = self.pruned(self.with_new_noise(iterate)[0] if iterate.rounds % 2 else iterate)
             residuals = self.likelihood.residuals(self.surface(iterate), iterate.noise)
             strength = {term: iterate.strength[term] for term in iterate.families}
-            iterate = self.step(iterate.having(iterate.families | self.dictionary.grow(strength, residuals)))
-            if iterate.moved < SETTLED:
+            families = iterate.families | self.dictionary.grow(strength, residuals)
+            iterate = self.step(replace(iterate, families=families, rounds=iterate.rounds + 1))
+            if iterate.moved < enough:
                 break
             iterate = self.settled(self.pruned(iterate), self.patience - 1)
-        return self.finish(self.settled(iterate.having(self.pruned(iterate).families | seeds), self.task.logistic * 2))
+        return iterate
 
     def with_new_noise(self, iterate: Iterate) -> tuple[Iterate, float]:
         change, moved = self.likelihood.refit_noise(self.surface(iterate))
@@ -85,7 +107,7 @@ class Learner:
             return iterate
         shared = blank.having({term: family for term, family in seeds.items() if not (family.dense and term.slot)})
         shared = self.settled(shared, 3 * self.patience)
-        gain = self.task.stream.sample_rows * math.log(iterate.noise / shared.noise)
+        gain = min(self.early_rows, self.rows) * math.log(iterate.noise / shared.noise)
         gain += sum(iterate.kept.values()) - sum(shared.kept.values())
         return self.settled(shared.having(seeds), self.patience) if gain > CLEARLY_BETTER else iterate
 
@@ -114,12 +136,12 @@ class Learner:
 
     def step(self, iterate: Iterate) -> Iterate:
         surface = self.surface(iterate)
-        sums = self.likelihood.sums(surface, self.likelihood.sample)
+        sums = self.likelihood.sums(surface, self.likelihood.searched)
         before, promised = iterate.deviances
         if sums.deviance - promised > 0.5 * max(before - promised, 0) + 2 * iterate.noise:
             iterate = replace(iterate, reach=iterate.reach / 3)
         iterate, posterior = self.solve(iterate, sums)
-        mean, parameters = posterior.mean[0], self.moved(surface, posterior.mean, iterate.noise).parameters[0]
+        mean, parameters = posterior.mean[0], self.moved(surface, posterior.mean, iterate).parameters[0]
         change = mean - sums.parameters
 
         def by_term(values: Tensor) -> dict[Term, float]:
@@ -136,17 +158,19 @@ class Learner:
             moved=float(change @ sums.precision[0] @ change) / iterate.noise,
         )
 
-    def moved(self, surface: Surface, goals: Tensor, noise: float) -> Surface:
+    def moved(self, surface: Surface, goals: Tensor, iterate: Iterate) -> Surface:
         """The surface with a fit for each of `goals`, as far towards them as the first can safely go."""
         changes = goals.to(surface.parameters) - surface.parameters
-        size = self.likelihood.step_size(surface, changes[0], noise)
+        curved = self.task.logistic or iterate.link.any() or goals[0, len(surface.row) :].any()
+        size = self.likelihood.step_size(surface, changes[0], iterate.noise) if curved else 1.0
         return replace(surface, parameters=surface.parameters + size * changes)
 
     def solve(self, iterate: Iterate, sums: Sums) -> tuple[Iterate, Posterior]:
         """The posterior, and the iterate with the noise that it leaves."""
         floor = max(NOISE_FLOOR * self.likelihood.variance, 0.02 * sums.deviance / sums.rows)
         start = torch.tensor([iterate.priors.get(term, FIRST_PRIOR) for term in iterate.families]).double()
-        for iterations in (1, 12):  # the first only finds the noise
+        noise_is_known = self.task.logistic or iterate.moved < SAME_NOISE * sums.rows
+        for iterations in (12,) if noise_is_known else (1, 12):  # the first of two only finds the noise
             posterior = self.posterior(iterate, sums, start.clamp_min(LEAST_PRIOR), iterations)
             if not self.task.logistic:
                 freedom = max(sums.rows - float(posterior.kept.sum()), 1.0)
@@ -177,7 +201,7 @@ class Learner:
         start = torch.where(picked & (posterior.included[0] < SURE), 0, posterior.prior[0].clamp_min(LEAST_PRIOR))
         folds = self.posterior(iterate, sums, start, iterations=6, folds=True)
 
-        surface = self.moved(surface, torch.cat([posterior.mean, folds.mean]), iterate.noise)
+        surface = self.moved(surface, torch.cat([posterior.mean, folds.mean]), iterate)
         surface = surface.limited(likelihood.seen(surface))
         surface = with_uncertainty(surface, posterior.covariance[0], sums, stream)
         chi_square = surface.parameters.square().amax(0).cpu() * sums.precision.sum(0).diagonal() / iterate.noise

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding.rows import CLUSTERS
-from pipcfr_cli.regression.inputs import EPS, Chunk, pick, sum_by
+from pipcfr_cli.regression.inputs import EPS, Chunk, chunks_for, pick, sum_by
 from pipcfr_cli.regression.noise import Noise, fit_noise
 from pipcfr_cli.regression.ridge import gram_by_fold, gram_of
 from pipcfr_cli.regression.sparse.growth import PartialResidual
@@ -71,6 +71,11 @@ class Likelihood:
         self._weight_unit = total / max(float(count.sum()), 1) / task.trials
         self._mean_unit = self.variance**0.5
         self._noise: Noise | None = None
+        self.searched = self.sample  # the part of it that the search is on for now
+
+    def search_on(self, rows: float) -> None:
+        """About this many of the sample's rows, over all processes."""
+        self.searched = self.sample[: chunks_for(self.task.stream.sample, rows / self.team.size)]
 
     def cases(self, chunk: Chunk) -> Cases:
         return Cases(chunk, chunk.rows.arm * (self.arms > 1), *self.task.target(chunk))
@@ -140,9 +145,9 @@ class Likelihood:
         return new / old if old and new else 1.0, moved / max(mass, EPS)
 
     def residuals(self, surface: Surface, noise: float) -> list[PartialResidual]:
-        """What the surface leaves in the sample."""
+        """What the surface leaves in the searched rows."""
         residuals = []
-        for case in self.sample:
+        for case in self.searched:
             products, at, scale = self._factual(surface, case)
             scale, effect = scale / noise**0.5, at.mean - self.shares @ surface.fitted_means(products, slice(1))[0]
             channels = surface.multipliers(at, case.arm)[0][: self.slots] * scale
