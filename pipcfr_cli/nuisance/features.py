@@ -11,7 +11,7 @@ from pipcfr_cli.nuisance.adjustment import Adjustment, fit_adjustment
 from pipcfr_cli.nuisance.pilot import DEGREE, Pilot
 from pipcfr_cli.nuisance.propensity import ADJUSTMENT, PILOT, PROPENSITIES, Propensity, fit_propensity
 from pipcfr_cli.regression import Chunk, ChunkStream, Family, Hint, Inputs, Surface, Target, Task, compare, learn, pick
-from pipcfr_cli.regression.networks import FoldNetworks, learn_networks, worth_a_network
+from pipcfr_cli.regression.networks import BRIEF, Effort, FoldNetworks, learn_networks, worth_a_network
 from pipcfr_cli.regression.sparse.dictionary import ALL_LINES
 from pipcfr_cli.regression.sparse.terms import FREE
 
@@ -110,6 +110,7 @@ class Features:
         logistic: bool = False,
         like_y: bool = True,
         key: str = "",
+        effort: Effort = BRIEF,
     ) -> tuple["Features", Surface]:
         """A surface for the target. If networks see more, they become a feature and it is learned again."""
         self.job.announce(f"Learning {name}")
@@ -118,7 +119,7 @@ class Features:
         columns = self.propensity.factors.network_columns()
         if not worth_a_network(self.job, columns):
             return self, surface
-        networks, curve = learn_networks(self.job, key or name, task, columns)
+        networks, curve = learn_networks(self.job, key or name, task, columns, effort)
 
         def contrast(chunk: Chunk) -> tuple[Tensor, Tensor, Tensor]:
             (y, weight), fitted = target(chunk), pick(surface.means(chunk.held_out), chunk.rows.arm)

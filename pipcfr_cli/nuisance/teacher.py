@@ -89,7 +89,8 @@ class Teacher:
 def learn_teacher(post: PostFeatures, name: str, target: Target = observed_outcome) -> Teacher:
     job, task = post.features.job, post.task(target)
     job.announce(f"Learning {name}")
-    surface = learn(job, name, task)
+    # Any control variate leaves the effect as it is, so it need not be exact; what stands in for lost outcomes should.
+    surface = learn(job, name, replace(task, on_all_rows=post.visible is not None))
     teacher = Teacher(post, surface, surface.using(post.summary.start), None, 0.0)
     if not worth_a_network(job, post.summary):
         return teacher

@@ -44,7 +44,9 @@ class Inputs:
 
     def zeros(self, count: int) -> Tensor:
         """[count, rows]"""
-        return self.blocks[0][:0].sum(0) + self.blocks[0].new_tensor([0.0] * count)[:, None]
+        if isinstance(x := self.blocks[0], Tensor):
+            return x.new_zeros(count, x.shape[1])
+        return x[:0].sum(0) + x.new_tensor([0.0] * count)[:, None]  # while tracing, the rows have no number
 
     def take(self, columns: Tensor) -> Tensor:
         """The given columns, which are in rising order."""
@@ -244,6 +246,11 @@ def each_fold(x: Tensor) -> Iterator[Tensor]:
 def jackknife_variance(fits: Tensor) -> Tensor:
     """Of values [FOLDS, ..., rows] about their mean over the rows."""
     return (FOLDS - 1) * (fits - fits.mean(-1, keepdim=True)).var(0, correction=0)
+
+
+def applied(weights: Tensor, values: Tensor) -> Tensor:
+    """`weights` [fits, outputs, inputs] @ `values` [inputs, rows], as one product: torch would copy, to broadcast."""
+    return (weights.flatten(0, 1) @ values).unflatten(0, weights.shape[:2])
 
 
 def pick(values: Tensor, which: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,10 +18,20 @@ from pipcfr_cli.regression.sparse.surface import logit
 from pipcfr_cli.regression.task import Task
 
 WIDTHS, FEWEST_ROWS = (32, 16), 1000  # small: they only supply an input, and need rows to beat a surface
-import os
-ROW_VISITS, FEWEST_EPOCHS, MOST_EPOCHS = int(os.environ.get('RV',320_000)), 4, int(os.environ.get('ME',20))  # long tables need fewer epochs
+FEWEST_EPOCHS = 4
 LAST_RATE = 0.05  # of the first learning rate
 ENOUGH_ROWS = 100_000  # past this, networks train on an eighth of the rows
+
+
+class Effort(NamedTuple):
+    """How long networks may train."""
+
+    row_visits: int  # long tables need fewer epochs
+    most_epochs: int
+    least_gain: float  # of an epoch that renews their patience, in chi-square
+
+
+BRIEF, THOROUGH = Effort(280_000, 20, 30.0), Effort(1_200_000, 40, 6.0)
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,9 @@ def worth_a_network(job: Job, columns: Sequence[int]) -> bool:
     return len(columns) > 1 and job.store.rows >= FEWEST_ROWS
 
 
-def learn_networks(job: Job, key: str, task: Task, columns: Sequence[int]) -> tuple[FoldNetworks, list[float]]:
+def learn_networks(
+    job: Job, key: str, task: Task, columns: Sequence[int], effort: Effort = BRIEF
+) -> tuple[FoldNetworks, list[float]]:
     """The networks, and their held-out loss by epoch."""
     likelihood, chosen = Likelihood(task), torch.tensor(sorted(columns), device=job.store.team.device)
     centre, unit = (0.0, 1.0) if task.logistic else (likelihood.level, likelihood.variance**0.5)
@@ -75,11 +88,11 @@ def learn_networks(job: Job, key: str, task: Task, columns: Sequence[int]) -> tu
         return joined(list(map(prepare, block.split(CHUNK_ROWS[block.arm.device.type]))), torch.cat)
 
     rows = min(job.store.rows, max(ENOUGH_ROWS, job.store.rows // 8))
-    epochs = min(max(ROW_VISITS // rows, FEWEST_EPOCHS), MOST_EPOCHS)
+    epochs = min(max(effort.row_visits // rows, FEWEST_EPOCHS), effort.most_epochs)
     plan = Plan(
         epochs=epochs,
         patience=2,
-        tolerance=int(os.environ.get('TO',30)) / rows,
+        tolerance=effort.least_gain / rows,
         batch_size=int(3 * rows**0.5),
         learning_rate=min(0.02, 2 / len(chosen)),
         decay=LAST_RATE ** (1 / epochs),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.engine import Team
-from pipcfr_cli.regression.inputs import EPS, indicators, pick
+from pipcfr_cli.regression.inputs import EPS, applied, indicators, pick
 
 UPDATES, FIRST_SHARE = 5, 0.3  # of the prior variances; each group starts at this share of the noise
 PROOF = 1.0  # a group must fit this many more parameters' worth than noise would
@@ -26,7 +26,7 @@ class Ridge:
         """[targets, rows]; with `fold`, from the fits that left each row's fold out."""
         if fold is None:
             return torch.addmm(self.intercepts[0], self.coefficients[0], regressors)
-        return pick(self.coefficients[1:] @ regressors + self.intercepts[1:], fold)
+        return pick(applied(self.coefficients[1:], regressors) + self.intercepts[1:], fold)
 
     def only(self, regressors: slice | Tensor) -> "Ridge":
         """The fit where the other regressors are 0."""

@@ -11,7 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pipcfr_cli.regression.inputs import EPS, Chunk, Inputs, in_order, pick, strongest
+from pipcfr_cli.regression.inputs import EPS, Chunk, Inputs, applied, in_order, pick, strongest, weighted_mean
 from pipcfr_cli.regression.logs import ranks, spread
 from pipcfr_cli.regression.ridge import Ridge, fit_ridge
 
@@ -22,7 +22,7 @@ NONLINEAR = 4.5  # standard errors; the best of a thousand pairs seldom does bet
 FREQUENCIES = (2.0, 5.0)  # in radians a standard deviation; each is a group with a prior of its own
 CURVE_WAVES, GLOBAL_WAVES, PAIR_WAVES = 6, 80, (160, 96)  # for a column, for all at once, for the top two pairs
 ROWS_A_WAVE = 20  # small tables get fewer waves
-NEGLIGIBLE = 1e-3  # of the fit's variance
+NEGLIGIBLE, LOST_IN_NOISE = 1e-3, 0.1  # of the fit's variance, and in chi-square: a group with less is dropped
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,10 @@ class Smoother:
         values = values + inputs.zeros(1)
         for block in inputs.blocks:
             if slopes.shape[2]:
-                values = values + slopes[..., : len(block)] @ block[: slopes.shape[2]]
+                values = values + applied(slopes[..., : len(block)], block[: slopes.shape[2]])
                 slopes = slopes[..., len(block) :]
         if len(self.waves.phases):
-            values = values + self.ridge.coefficients[fits, :, width:] @ self.waves(self.leading(inputs))
+            values = values + applied(self.ridge.coefficients[fits, :, width:], self.waves(self.leading(inputs)))
         return values[0] if inputs.fold is None else pick(values, inputs.fold)
 
     @cached_property
@@ -112,7 +112,10 @@ def fit_smoother(
     residual, ridge = targets - ridge(torch.cat(groups), fold), ridge.only(slice(len(free), None))
 
     energy = [part.square().sum() for part in ridge.coefficients[0].split([len(straight), *sizes], 1)]
-    used = (torch.stack(energy[1:]) > NEGLIGIBLE * sum(energy)).repeat_interleave(fold.new_tensor(sizes))
+    least = (LOST_IN_NOISE * weighted_mean(residual.square().sum(0), weight) / len(fold)).clamp_min(
+        NEGLIGIBLE * sum(energy)
+    )
+    used = (torch.stack(energy[1:]) > least).repeat_interleave(fold.new_tensor(sizes))
     waves = Waves(waves.frequencies[used], waves.phases[used])
     return Smoother(lines, leading, waves, ridge.only(torch.cat([used.new_ones(len(straight)), used]))), residual
 

@@ -14,7 +14,7 @@ from pipcfr_cli.methods.default.student import Candidates, Effects, Student
 from pipcfr_cli.nuisance import Features, Nuisance
 from pipcfr_cli.regression import EPS, Chunk, pick
 from pipcfr_cli.regression.averaging import Evidence, Prior, average, contrast, level_of
-from pipcfr_cli.regression.inputs import each_fold, jackknife_variance
+from pipcfr_cli.regression.inputs import applied, each_fold, jackknife_variance
 
 LEVEL, SLOPE, HUMP, BLEND, MULTIPLYING, PATTERNS = range(6)  # the places of the coefficients
 AXES = 12  # of the posterior, that are saved; the rest becomes one variance
@@ -53,7 +53,8 @@ class Distillation:
         propensities = self._features.propensities(chunk)[1]
         data = contrast(rows, y, weight, self._nuisance.held_in_range(means), propensities, log_variance)
         regressors = self._candidates(chunk.held_out, means)
-        rivals = pick(self._terms[1:, : -len(data.contrasts)] @ regressors[None, None], rows.fold)
+        terms = self._terms[1:, : -len(data.contrasts)]
+        rivals = pick(applied(terms.flatten(1, 2), regressors), rows.fold).unflatten(0, terms.shape[1:3])
         design = torch.cat(
             [(rivals * data.contrasts).sum(1), departures(self._features.job.shared_loadings) @ data.contrasts]
         )

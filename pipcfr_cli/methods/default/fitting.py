@@ -17,6 +17,7 @@ from pipcfr_cli.nuisance import Features, Nuisance, PostFeatures, Teacher, learn
 from pipcfr_cli.nuisance.scores import outcome_target, restored
 from pipcfr_cli.nuisance.teacher import observed_outcome
 from pipcfr_cli.regression import EPS, Chunk, Inputs, Noise, Surface, learn, pick
+from pipcfr_cli.regression.networks import THOROUGH
 
 USEFUL_TEACHER = 0.01  # the share of noise that it must remove
 LEAST_RATIO, OVER_OUTCOME = 4.0, 1.5  # a response's signal-to-noise ratio must beat this, plus this times Y's
@@ -115,7 +116,10 @@ def learn_responses(features: Features, plain: Surface, weight: Weight) -> tuple
         def target(chunk: Chunk, k: int = k) -> tuple[Tensor, Tensor]:
             return directions(chunk.rows.s, k), weight(chunk)
 
-        longer, response = features.learn(f"direction {k + 1} of S", target, needs_s=True, like_y=False)
+        # Networks learn an effect long after the baseline, and here it is the effect that counts.
+        longer, response = features.learn(
+            f"direction {k + 1} of S", target, needs_s=True, like_y=False, effort=THOROUGH
+        )
         if signal_to_noise(response, longer) > bar:
             features = longer.plus(response)
             found.append(Found(response, correlation))

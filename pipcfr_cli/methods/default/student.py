@@ -11,6 +11,7 @@ from pipcfr_cli.methods.default.patterns import SmoothBasis
 from pipcfr_cli.nuisance.features import LearnedFeature, inputs_of
 from pipcfr_cli.nuisance.propensity import Propensity, unanswered
 from pipcfr_cli.regression import Inputs, pick
+from pipcfr_cli.regression.inputs import applied
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,9 @@ class Effects:
 
     def __call__(self, regressors: Tensor, fold: Tensor | None) -> Tensor:
         """[arms - 1, rows]"""
-        return self.coefficients[0] @ regressors if fold is None else pick(self.coefficients[1:] @ regressors, fold)
+        if fold is None:
+            return self.coefficients[0] @ regressors
+        return pick(applied(self.coefficients[1:], regressors), fold)
 
     def outcomes(self, means: Tensor, propensities: Tensor, effects: Tensor) -> Tensor:
         """[arms, rows] that differ by `effects`, and are as the `means` on average over the arms that rows get."""
@@ -70,7 +73,9 @@ class Student:
         regressors, propensities = effects.candidates(inputs, means), self.propensity.propensities(inputs)
         means = effects.outcomes(means, propensities, effects(regressors, inputs.fold))
         extrapolation = unanswered(propensities / effects.floors[:, None]) * effects.spread[:, None]
-        variance = effects.reliance * variance + (effects.axes @ regressors).square_().sum(1) + extrapolation.square()
+        variance = (
+            effects.reliance * variance + applied(effects.axes, regressors).square_().sum(1) + extrapolation.square()
+        )
         return means, variance + self.extra_variance[:, None]
 
     def both_effects(self, inputs: Inputs) -> tuple[Tensor, Tensor]:

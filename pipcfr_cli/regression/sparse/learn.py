@@ -15,11 +15,9 @@ from pipcfr_cli.regression.sparse.terms import Basis, Family, Term
 from pipcfr_cli.regression.sparse.uncertainty import with_uncertainty
 from pipcfr_cli.regression.task import Task
 
-import os
-ROUNDS, EARLY_ROUNDS = 6, int(os.environ.get("ER",4))  # of growth, at most; and of those, on a part of a long sample
-EARLY_ROWS, EARLY_SHARE = 12_000, 1 / 8  # that part: at least this many rows, and this share
-PLAIN_TO_SEE = float(os.environ.get("PL",40))  # the chi-square of a round, from which the part is enough for the next
-GROWN = float(os.environ.get("GR",12))  # a round that gains less chi-square than this is the last
+ROUNDS, EARLY_ROUNDS = 6, 4  # of growth, at most; and of those, on a part of a long sample
+EARLY_ROWS = 32_000  # that part, where the sample has over twice as many
+PLAIN_TO_SEE = 40.0  # in chi-square: after a round that gains less, that part is no longer enough
 SAME_NOISE = 0.05  # once a step explains less than this share of the noise, the next is judged by what it left
 SETTLED = 5.0  # a step that moves the fit by less chi-square than this is the last
 FEW_ROWS = 2000  # below this, further steps cost nothing
@@ -59,8 +57,7 @@ class Learner:
         self.dictionary = Dictionary(task, self.arms, self.likelihood.slots)
         self.rows = task.stream.sample_rows
         self.patience = 5 if self.rows < FEW_ROWS else 1
-        early = max(EARLY_ROWS, EARLY_SHARE * self.rows)
-        self.early_rows = early if 2 * early < self.rows else math.inf
+        self.early_rows = EARLY_ROWS if self.rows > 2 * EARLY_ROWS else math.inf
 
     def learn(self) -> Surface:
         """What is plain to see is found on a part of a long sample; only faint terms need all of it."""
@@ -76,7 +73,7 @@ class Learner:
             likelihood.search_on(math.inf)
             iterate = replace(iterate, families=first | self.pruned(iterate).families, deviances=(math.inf, math.inf))
             iterate = self.settled(iterate, 1 + self.task.logistic)
-        iterate = self.grown(iterate, ROUNDS, GROWN)
+        iterate = self.grown(iterate, ROUNDS, SETTLED)
         return self.finish(self.settled(iterate.having(self.pruned(iterate).families | seeds), self.task.logistic * 2))
 
     def grown(self, iterate: Iterate, last_round: int, enough: float) -> Iterate:
@@ -191,8 +188,8 @@ class Learner:
     def finish(self, iterate: Iterate) -> Surface:
         """One more step, on all rows, and on all but each fold."""
         surface, likelihood, stream = self.surface(iterate), self.likelihood, self.task.stream
-        whole = stream.sample_rows == stream.store.rows
-        cases = likelihood.sample if whole else map(likelihood.cases, stream.everything())
+        sample_will_do = stream.sample_rows == stream.store.rows or not self.task.on_all_rows
+        cases = likelihood.sample if sample_will_do else map(likelihood.cases, stream.everything())
         sums = likelihood.sums(surface, cases, by_fold=True)
         iterate, posterior = self.solve(iterate, sums)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pipcfr_cli.regression.inputs import Inputs, pick
+from pipcfr_cli.regression.inputs import Inputs, applied, pick
 from pipcfr_cli.regression.sparse.terms import Basis
 
 MAX_EXPONENT, MARGIN = 7.0, 0.5  # the link is cut off at this exponent, and this far past those in the data
@@ -85,12 +85,12 @@ class Surface:
     def fitted_means(self, products: Tensor, fits: slice) -> Tensor:
         """[fits, arms, rows], from the values of the basis."""
         if self._straight is not None:
-            return self._straight[fits] @ products
+            return applied(self._straight[fits], products)
         return self.values(products, fits).mean
 
     def values(self, products: Tensor, fits: slice = slice(1)) -> Values:
         """[fits, arms, rows], from the values of the basis."""
-        inside, shared, outside = (self._weights[fits] @ products).split([self.arms, 1, self.arms], 1)
+        inside, shared, outside = applied(self._weights[fits], products).split([self.arms, 1, self.arms], 1)
         box_cox, proportion = (part[fits] for part in self._link)
         if self.logistic:
             shared = shared - logit(self.level)
