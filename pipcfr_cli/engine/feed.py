@@ -58,8 +58,9 @@ class Feed:
     def held_out(self) -> Iterator[Rows]:
         """Chunks of a fixed sample of the rows that some member leaves out."""
         for block in self.load(range(self._held_out_blocks)):
-            if len(places := (block.fold < self._members).nonzero().flatten()):
-                yield from (rows_at(block, chunk) for chunk in places.split(HELD_OUT_CHUNK[places.device.type]))
+            rows = block if self._members >= FOLDS else rows_at(block, (block.fold < self._members).nonzero()[:, 0])
+            if len(rows):
+                yield from rows.split(HELD_OUT_CHUNK[rows.arm.device.type])
 
     def _prepare(self, index: int, block: Rows) -> Rows:
         block = block[: self._lengths[index]]

@@ -14,6 +14,7 @@ from pipcfr_cli.engine.job import Job
 from pipcfr_cli.engine.network import Network, left_out
 from pipcfr_cli.engine.plan import Plan
 from pipcfr_cli.engine.step import Stepper
+from pipcfr_cli.engine.transfers import uploaded
 
 N = TypeVar("N", bound=Network)
 
@@ -33,7 +34,7 @@ def train(job: Job, stage: str, build: Callable[[], N], plan: Plan, transform: T
     device = job.store.team.device
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
         reseed(device, job.settings.seed, stage)
-        network = build().to(device)
+        network = build().to(device, non_blocking=True)
         return Training(job, stage, network, plan, transform).finish()
 
 
@@ -104,7 +105,7 @@ class Training(Generic[N]):
         better = (losses <= self.best_losses) | (self.plan.patience == 0)
         gained = losses + self.plan.tolerance * losses.abs() <= self.best_losses
         self.best_losses, self.waited = losses.where(better, self.best_losses), (self.waited + 1) * ~gained
-        replaced = better.flatten().to(self.team.device).index_select(0, self.stepper.owner)
+        replaced = uploaded(better.flatten(), self.team.device).index_select(0, self.stepper.owner)
         self.best_weights = self.stepper.weights.where(replaced, self.best_weights)
 
     def _state(self) -> State:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pipcfr_cli.engine.checkpoint import State
 from pipcfr_cli.engine.job import Job
+from pipcfr_cli.engine.transfers import downloaded, uploaded
 
 T = TypeVar("T")
 
@@ -19,9 +20,10 @@ def stage(job: Job, key: str, kind: type[T], compute: Callable[[], T]) -> T:
     team = job.store.team
     state = job.checkpoint.load(job.scope + key)
     if state is None:
-        state = team.gather({name: tensor.cpu() for name, tensor in flatten(compute()).items()})[0]
+        state = flatten(compute())
+        state = team.gather(dict(zip(state, downloaded(*state.values()), strict=True)))[0]
         job.checkpoint.save(job.scope + key, state)
-    return rebuild(kind, {name: tensor.to(team.device) for name, tensor in state.items()})
+    return rebuild(kind, state, team.device)
 
 
 def flatten(value: Any, name: str = "") -> State:
@@ -36,12 +38,13 @@ def flatten(value: Any, name: str = "") -> State:
     return {key: tensor for label, part in parts.items() for key, tensor in flatten(part, f"{name}/{label}").items()}
 
 
-def rebuild(kind: Any, state: State, name: str = "") -> Any:
+def rebuild(kind: Any, state: State, device: torch.device, name: str = "") -> Any:
     """The value of type `kind` that `flatten` was given."""
     if is_dataclass(kind) and isinstance(kind, type):
-        return kind(**{label: rebuild(hint, state, f"{name}/{label}") for label, hint in get_type_hints(kind).items()})
+        hints = get_type_hints(kind).items()
+        return kind(**{label: rebuild(hint, state, device, f"{name}/{label}") for label, hint in hints})
     if get_origin(kind) is tuple:
         names = (f"{name}/{k}" for k in count())
         present = takewhile(lambda part: any(f"{key}/".startswith(f"{part}/") for key in state), names)
-        return tuple(rebuild(get_args(kind)[0], state, part) for part in present)
-    return state[name] if kind is Tensor else kind(state[name].item())
+        return tuple(rebuild(get_args(kind)[0], state, device, part) for part in present)
+    return uploaded(state[name], device) if kind is Tensor else kind(state[name].item())

@@ -12,6 +12,7 @@ from pipcfr_cli.engine.network import Network, left_out
 from pipcfr_cli.engine.plan import Plan
 from pipcfr_cli.engine.store import Rows
 from pipcfr_cli.engine.team import Team
+from pipcfr_cli.engine.transfers import uploaded
 
 BFLOAT16_WORK = 3e7  # weights times rows in a step, below which bfloat16 saves less than its calls cost
 
@@ -39,7 +40,7 @@ class Stepper:
 
         places = torch.arange(len(network.parts()) * network.members).view(-1, network.members)
         owners = [places[part_of[p]].repeat_interleave(p.numel() // network.members) for p in self._parameters]
-        self.owner = torch.cat(owners).to(team.device)  # of each weight, as a place in [parts, members]
+        self.owner = uploaded(torch.cat(owners), team.device)  # of each weight, as a place in [parts, members]
 
         runs = [
             (pace, sum(map(torch.numel, run))) for pace, run in groupby(self._parameters, lambda p: pace_of.get(p, 1))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pipcfr_cli.engine.transfers import downloaded
 from pipcfr_cli.nuisance.pilot import DEGREE, Pilot
 from pipcfr_cli.nuisance.propensity import PILOT, PROPENSITIES
 from pipcfr_cli.regression import Chunk, ChunkStream, Noise, fit_noise, indicators
@@ -61,7 +62,7 @@ def outcome_residuals(pilot: Pilot, chunk: Chunk, correction: Tensor) -> Residua
 
 
 def on_cpu(rows: Residuals) -> Residuals:
-    return Residuals(*(part.cpu() for part in rows))
+    return Residuals(*downloaded(*rows))
 
 
 def fit_adjustment(stream: ChunkStream, pilot: Pilot) -> Adjustment:
@@ -78,9 +79,9 @@ def fit_adjustment(stream: ChunkStream, pilot: Pilot) -> Adjustment:
 
         return fit_levels(on_cpu(residuals(sample)), everything, among, store.team, y)
 
-    given = indicators(rows.arm, arms).T.cpu()
+    given, labels, weight = downloaded(indicators(rows.arm, arms).T, rows.groups, rows.weight)
     groupings = list(range(rows.groups.shape[1]))
-    alike = [intraclass_correlation(groups, given, rows.weight.cpu()) for groups in rows.groups.T.cpu()]
+    alike = [intraclass_correlation(groups, given, weight) for groups in labels.T]
     assigned = [k for k in groupings if alike[k].share > ASSIGNED and alike[k].evidence > EVIDENT]
     # In a cluster trial the arms differ only between clusters, which the intervals allow for and levels would absorb.
     cluster_trial = store.clustered and 0 in assigned

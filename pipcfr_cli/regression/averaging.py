@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pipcfr_cli.encoding.rows import CLUSTERS
 from pipcfr_cli.engine import Rows, Team
+from pipcfr_cli.engine.transfers import downloaded
 from pipcfr_cli.regression.inputs import EPS, indicators, pick, sum_by
 from pipcfr_cli.regression.ridge import gram_by_fold, whitened, with_folds_left_out
 
@@ -58,7 +59,7 @@ class Evidence:
 
     def grams(self, team: Team | None = None) -> Tensor:
         """[1 + FOLDS, p + 1, p + 1], for a noise of 1."""
-        gram, scores = ((team.sum(part) if team else part).cpu() for part in self._sums)
+        gram, scores = downloaded(*(team.sum(part) if team else part for part in self._sums))
         noise = (scores[:, 0].square().sum() / gram[:, 0, 0].sum().clamp_min(EPS)).clamp_min(EPS)
         grams = with_folds_left_out(gram) / noise
         if scores.shape[1] > 1:

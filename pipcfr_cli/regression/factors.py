@@ -1,6 +1,7 @@
 """Factors: the few directions along which many columns move together."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -54,12 +55,12 @@ class Factors:
         columns = x.T.contiguous()
         return Inputs((columns, self(columns)))
 
-    @property
+    @cached_property
     def columns(self) -> list[int]:
         """The inputs that stand for X."""
         return self.usable.nonzero().flatten().tolist()
 
-    @property
+    @cached_property
     def skewed(self) -> list[int]:
         return self.logs.columns.tolist()
 

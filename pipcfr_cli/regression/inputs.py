@@ -1,7 +1,7 @@
 """The columns that surfaces are built on, and a stream of them with its first rows kept in memory."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
 from itertools import accumulate, groupby
@@ -14,6 +14,7 @@ from torch import Tensor
 from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding.rows import joined
 from pipcfr_cli.engine import Rows, Store
+from pipcfr_cli.engine.transfers import uploaded
 
 EPS = 1e-12  # keeps a divisor above 0
 CHUNK_ROWS = {"cpu": 4096, "cuda": 32768}
@@ -48,9 +49,9 @@ class Inputs:
             return x.new_zeros(count, x.shape[1])
         return x[:0].sum(0) + x.new_tensor([0.0] * count)[:, None]  # while tracing, the rows have no number
 
-    def take(self, columns: Tensor) -> Tensor:
+    def take(self, columns: Sequence[int]) -> Tensor:
         """The given columns, which are in rising order."""
-        places = places_in_blocks(tuple(columns.tolist()), tuple(map(len, self.blocks)), self.blocks[0].device)
+        places = places_in_blocks(tuple(columns), tuple(map(len, self.blocks)), torch.device(self.blocks[0].device))
         taken = [self.blocks[block].index_select(0, rows) for block, rows in places]
         return taken[0] if len(taken) == 1 else torch.cat(taken or [self.blocks[0][:0]])
 
@@ -62,7 +63,7 @@ def places_in_blocks(
     """Each block that holds some of the `columns`, and their places in it."""
     starts = [0, *accumulate(widths)]
     runs = groupby(columns, lambda column: bisect_right(starts, column) - 1)
-    return [(block, torch.tensor([column - starts[block] for column in run], device=device)) for block, run in runs]
+    return [(block, uploaded([column - starts[block] for column in run], device)) for block, run in runs]
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,7 @@ class ChunkStream:
 
     def head_inputs(self) -> Inputs:
         """Enough rows to average a surface over."""
-        some = self.head[:, :: -(-self.head.shape[1] // AVERAGED_ROWS)].to(self.store.team.device)
+        some = uploaded(self.head[:, :: -(-self.head.shape[1] // AVERAGED_ROWS)], self.store.team.device)
         return Inputs(some.split([len(block) for block in self.sample[0].inputs.blocks]))
 
 

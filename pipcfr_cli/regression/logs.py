@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pipcfr_cli.engine.transfers import uploaded_like
 from pipcfr_cli.regression.inputs import in_order, sorting_order
 
 SKEWED = 0.93  # a column's correlation with its normal scores, below which a logarithm is tried
@@ -72,14 +73,16 @@ def find_logs(sample: Tensor, among: Tensor | None = None) -> Logs:
     columns = ((plain < SKEWED) & (plain > 0)).nonzero().flatten()
     ordered, scores = ordered[columns], scores[columns]
     trim = max(ordered.shape[1] // 100, min(ordered.shape[1] // 2, 4))  # so that no extreme cell is kept
-    origins = ordered[:, [trim, ordered.shape[1] // 2, -1 - trim]].repeat_interleave(len(UNITS), 1)
-    units = spread(ordered) * ordered.new_tensor(UNITS).repeat(3)
+    origins = ordered[:, uploaded_like([trim, ordered.shape[1] // 2, -1 - trim], columns)].repeat_interleave(
+        len(UNITS), 1
+    )
+    units = spread(ordered) * uploaded_like(UNITS, ordered).repeat(3)
 
     def logs(choice: Tensor) -> Tensor:
         return signed_log((ordered - origins.gather(1, choice)) / units.gather(1, choice))
 
     tried = (torch.full_like(columns, choice)[:, None] for choice in range(units.shape[1]))
     correlation, best = torch.stack([(standardised(logs(choice)) * scores).mean(1) for choice in tried]).max(0)
-    best, better = best[:, None], correlation > plain[columns] + LEAST_GAIN
+    best, better = best[:, None], (correlation > plain[columns] + LEAST_GAIN).nonzero().flatten()
     parts = among[columns], origins.gather(1, best), units.gather(1, best), logs(best).mean(1, True)
     return Logs(*(part[better] for part in (*parts, spread(logs(best)))))

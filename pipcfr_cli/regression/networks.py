@@ -38,7 +38,7 @@ BRIEF, THOROUGH = Effort(280_000, 20, 30.0), Effort(1_200_000, 40, 6.0)
 class FoldNetworks:
     """One trained network for each fold that it left out. It gives the average over the arms, then each effect."""
 
-    columns: Tensor
+    columns: list[int]
     weights: tuple[Tensor, ...]  # [folds, outputs, inputs] for each layer
     biases: tuple[Tensor, ...]  # [folds, outputs, 1]
 
@@ -75,7 +75,7 @@ def learn_networks(
     job: Job, key: str, task: Task, columns: Sequence[int], effort: Effort = BRIEF
 ) -> tuple[FoldNetworks, list[float]]:
     """The networks, and their held-out loss by epoch."""
-    likelihood, chosen = Likelihood(task), torch.tensor(sorted(columns), device=job.store.team.device)
+    likelihood, chosen = Likelihood(task), sorted(columns)
     centre, unit = (0.0, 1.0) if task.logistic else (likelihood.level, likelihood.variance**0.5)
 
     def prepare(rows: Rows) -> Rows:

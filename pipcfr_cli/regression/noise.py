@@ -18,7 +18,7 @@ STEPS, OFFSET = 3, 0.05  # Newton's steps; added before the first logarithm, so 
 @dataclass(frozen=True)
 class Noise:
     ridge: Ridge  # of the log of the mean of |residual| ** POWER
-    typical: float  # the mean of that
+    typical: Tensor  # the mean of that
 
     def __call__(self, regressors: Tensor, fold: Tensor | None = None) -> Tensor:
         """[rows] the log of each row's variance over a typical row's."""
@@ -31,12 +31,12 @@ def fit_noise(
     """A gamma regression by Newton's steps, from a start that logarithms give."""
     groups, regressors, size = [groups[0][:0], *groups], torch.cat(list(groups)), residual.abs() ** POWER
 
-    def mean(values: Tensor) -> float:
+    def mean(values: Tensor) -> Tensor:
         sums = torch.stack([values @ weight, weight.sum()])
-        total, mass = (team.sum(sums) if team else sums).tolist()
-        return total / mass if mass else 0.0
+        total, mass = team.sum(sums) if team else sums
+        return torch.where(mass > 0, total / mass, 0)
 
-    size = size / (mean(size) or 1.0)
+    size = size / torch.where((usual := mean(size)) > 0, usual, 1)
     wanted = (size + OFFSET).log() + 0.5
     for _ in range(STEPS - 1):
         fitted = fit_ridge(groups, wanted[None], weight, None, team=team)(regressors)[0].clamp(-15, 15)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.engine import Team
+from pipcfr_cli.engine.transfers import downloaded, uploaded_like
 from pipcfr_cli.regression.inputs import EPS, applied, indicators, pick
 
 UPDATES, FIRST_SHARE = 5, 0.3  # of the prior variances; each group starts at this share of the noise
@@ -73,16 +74,17 @@ def fit_ridge(
     """
     team = team or Team(weight.device)
     both, width = torch.cat([*groups, targets]), sum(map(len, groups))
-    mass, squares = team.sum(torch.stack([weight.sum(), weight.square().sum()])).clamp_min(1e-15).tolist()
-    rows, means = max(mass**2 / squares / design_effect, 2.0), team.sum(both @ weight) / mass
+    mass, squares = team.sum(torch.stack([weight.sum(), weight.square().sum()])).double().clamp_min(1e-15)
+    rows, means = (mass**2 / squares / design_effect).clamp_min(2), team.sum(both @ weight) / mass
     both.sub_(means[:, None]).mul_((weight * (rows / mass)).sqrt())
     grams = gram_of(both)[None] if fold is None else with_folds_left_out(gram_by_fold(both, fold))
-    grams = team.sum(grams).cpu()
+    grams, rows = downloaded(team.sum(grams), rows)
     sizes = [len(group) for group in groups]
-    root = (prior_variances(grams[0], sizes, rows) if variances is None else variances.cpu().double()).sqrt()
+    root = (prior_variances(grams[0], sizes, float(rows)) if variances is None else variances.cpu().double()).sqrt()
     factor = torch.linalg.cholesky(whitened(grams[:, :width, :width], root))
-    coefficients = (root[:, None] * torch.cholesky_solve(root[:, None] * grams[:, :width, width:], factor)).mT.to(both)
-    return Ridge(coefficients, (means[width:] - coefficients @ means[:width])[..., None], root.square().to(both))
+    solution = root[:, None] * torch.cholesky_solve(root[:, None] * grams[:, :width, width:], factor)
+    coefficients, variances = uploaded_like(solution.mT, both), uploaded_like(root.square(), both)
+    return Ridge(coefficients, (means[width:] - coefficients @ means[:width])[..., None], variances)
 
 
 def whitened(gram: Tensor, root: Tensor) -> Tensor:

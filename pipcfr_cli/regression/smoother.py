@@ -11,6 +11,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from pipcfr_cli.engine.transfers import uploaded, uploaded_like
 from pipcfr_cli.regression.inputs import EPS, Chunk, Inputs, applied, in_order, pick, strongest, weighted_mean
 from pipcfr_cli.regression.logs import ranks, spread
 from pipcfr_cli.regression.ridge import Ridge, fit_ridge
@@ -35,12 +36,15 @@ class Lines:
 
     @staticmethod
     def of(inputs: Inputs, columns: Collection[int]) -> "Lines":
-        chosen = torch.tensor(sorted(columns), dtype=torch.long)
-        values = inputs.take(chosen)
+        chosen, values = torch.tensor(sorted(columns), dtype=torch.long), inputs.take(sorted(columns))
         return Lines(chosen, values.mean(1, keepdim=True), spread(values).clamp_min(LEAST_SPREAD))
 
     def __call__(self, inputs: Inputs) -> Tensor:
-        return inputs.take(self.columns).sub_(self.mean).div_(self.spread)
+        return inputs.take(self._columns).sub_(self.mean).div_(self.spread)
+
+    @cached_property
+    def _columns(self) -> list[int]:
+        return self.columns.tolist()
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,8 @@ class Waves:
     def drawn(scales: Tensor) -> "Waves":
         """`scales` [waves, inputs] are the standard deviations of the frequencies."""
         generator = torch.Generator().manual_seed(0)
-        frequencies = torch.randn(scales.shape, generator=generator).to(scales) * scales
-        return Waves(frequencies, 2 * math.pi * torch.rand(len(scales), 1, generator=generator).to(scales))
+        frequencies = uploaded_like(torch.randn(scales.shape, generator=generator), scales) * scales
+        return Waves(frequencies, 2 * math.pi * uploaded_like(torch.rand(len(scales), 1, generator=generator), scales))
 
     def __call__(self, values: Tensor) -> Tensor:
         return torch.addmm(self.phases, self.frequencies, values).cos_()
@@ -87,7 +91,7 @@ class Smoother:
         columns = self.lines.columns
         slopes = self.ridge.coefficients[..., : len(columns)] / self.lines.spread.T
         spread_out = slopes.new_zeros(*slopes.shape[:2], int(columns.max()) + 1 if len(columns) else 0)
-        spread_out.index_copy_(2, columns.to(slopes.device), slopes)
+        spread_out.index_copy_(2, uploaded(columns, slopes.device), slopes)
         return spread_out, self.ridge.intercepts - slopes @ self.lines.mean
 
     def undersmoothed(self, inputs: Inputs, targets: Tensor, weight: Tensor, trust: float) -> "Smoother":
@@ -105,7 +109,8 @@ def fit_smoother(
     first = fit_ridge([free[:, head], straight[:, head]], targets[:, head], weight[head], None, design_effect)
     residual = (targets[:, head] - first(torch.cat([free[:, head], straight[:, head]]))) * weight[head]
     scales = wave_scales(inputs[:, head], residual, design_effect)
-    sizes = [min(len(group), int((weight > 0).sum()) // ROWS_A_WAVE) for group in scales]
+    most = int((weight > 0).sum()) // ROWS_A_WAVE
+    sizes = [min(len(group), most) for group in scales]
     waves = Waves.drawn(torch.cat([group[:size] for group, size in zip(scales, sizes, strict=True)]))
     groups = [free, straight, *waves(inputs).split(sizes)]
     ridge = fit_ridge(groups, targets, weight, fold, design_effect)
@@ -115,9 +120,10 @@ def fit_smoother(
     least = (LOST_IN_NOISE * weighted_mean(residual.square().sum(0), weight) / len(fold)).clamp_min(
         NEGLIGIBLE * sum(energy)
     )
-    used = (torch.stack(energy[1:]) > least).repeat_interleave(fold.new_tensor(sizes))
-    waves = Waves(waves.frequencies[used], waves.phases[used])
-    return Smoother(lines, leading, waves, ridge.only(torch.cat([used.new_ones(len(straight)), used]))), residual
+    useful = (torch.stack(energy[1:]) > least).cpu().repeat_interleave(torch.tensor(sizes))
+    used = uploaded_like(useful.nonzero()[:, 0], fold)
+    kept = torch.cat([torch.arange(len(straight), device=used.device), len(straight) + used])
+    return Smoother(lines, leading, Waves(waves.frequencies[used], waves.phases[used]), ridge.only(kept)), residual
 
 
 def wave_scales(inputs: Tensor, residual: Tensor, design_effect: float) -> list[Tensor]:

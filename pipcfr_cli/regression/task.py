@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from pipcfr_cli.regression.inputs import Chunk, ChunkStream
@@ -44,7 +43,7 @@ class Task:
 
     def log_variance(self, chunk: Chunk) -> Tensor:
         """The first guess at it."""
-        return chunk.inputs.take(torch.tensor([] if self.noise is None else [self.noise]).long()).sum(0)
+        return (chunk.inputs.zeros(1) if self.noise is None else chunk.inputs.take([self.noise]))[0]
 
     def precision(self, chunk: Chunk) -> Tensor:
         """Of each row, by the first guess; about 1 on average."""

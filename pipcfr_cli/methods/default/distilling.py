@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pipcfr_cli.core.settings import FOLDS
+from pipcfr_cli.engine.transfers import uploaded_like
 from pipcfr_cli.methods.default.blend import Blend
 from pipcfr_cli.methods.default.patterns import Pattern, SmoothBasis
 from pipcfr_cli.methods.default.student import Candidates, Effects, Student
@@ -41,7 +42,7 @@ class Distillation:
         self._nuisance, self._features, self._blend, self._patterns = nuisance, features, blend, patterns
         outcome, head = features.job.outcome, features.stream.head_inputs()
         means, variance = blend.with_variance(head)
-        self._blend_variance, bounds = variance.mean(), means.new_tensor(outcome.bounds)
+        self._blend_variance, bounds = variance.mean(), uploaded_like(outcome.bounds, means)
         ends = bounds[:, None] if outcome.kind == "binary" else features.pilot.logs.origin
         self._candidates = Candidates(SmoothBasis.of(features.pilot.outcome.leading), ends, bounds)
         self._regressors, treatments = self._candidates(head, means), len(means) - 1
@@ -74,7 +75,7 @@ class Distillation:
         signal_to_noise = (1 + shown / float(self._blend_variance + error**2)) * checked
         found = average(grams, self._priors(size / sizes, size, blend_level, signal_to_noise))
 
-        coefficients, covariance = found.coefficients.to(terms), found.covariance.to(terms)
+        coefficients, covariance = uploaded_like(found.coefficients, terms), uploaded_like(found.covariance, terms)
         squares = covariance.diagonal() + coefficients[0].square()
         covariance = torch.einsum("paf,pq,qag->afg", terms[0], covariance, terms[0])
         for place, pattern in enumerate(self._patterns, PATTERNS):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pipcfr_cli.engine.transfers import uploaded_like
 from pipcfr_cli.nuisance import Features
 from pipcfr_cli.nuisance.adjustment import noise_features
 from pipcfr_cli.nuisance.pilot import DEGREE, Pilot
@@ -39,7 +40,7 @@ class SmoothBasis:
     @staticmethod
     def of(leading: Lines) -> "SmoothBasis":
         width = len(leading.columns)
-        scales = leading.mean.new_tensor(FREQUENCIES).repeat(WAVES // 2 * (width > 0)) / max(width, 1) ** 0.5
+        scales = uploaded_like(FREQUENCIES, leading.mean).repeat(WAVES // 2 * (width > 0)) / max(width, 1) ** 0.5
         return SmoothBasis(leading, Waves.drawn(scales[:, None].expand(-1, width)))
 
     def __call__(self, inputs: Inputs) -> Tensor:
@@ -77,7 +78,7 @@ def discriminant(features: Features, sample: Chunk, post: Tensor, outcome: Tenso
     def residuals(groups: list[Tensor], targets: Tensor, weight: Tensor) -> Tensor:
         return targets - fit_ridge([targets[:0], *groups], targets, weight, rows.fold)(torch.cat(groups), rows.fold)
 
-    precision = weight * (-sample.inputs.take(torch.tensor([features.noise]))[0]).exp()
+    precision = weight * (-sample.inputs.take([features.noise])[0]).exp()
     of_s = asinh_scaled(residuals([*smooth, amounts], post, precision), weight)
     shown = residuals(smooth, torch.cat([of_s, outcome]), weight)
     moved = features.propensities(sample)[1][:1] - (rows.arm == 0).float()
@@ -130,7 +131,7 @@ def fit_pattern(features: Features, sample: Chunk, basis: SmoothBasis, surrogate
     owned = torch.eye(arms - 1)[:, None, :, None] * uncentred[None, :, None, :own]
     maps = torch.cat([loadings.cpu()[:, None, None] * uncentred, owned.flatten(2)], 2)
     coefficients = torch.einsum("afp,kp->kaf", maps, found.coefficients)
-    return Pattern(coefficients.to(regressors), (maps @ found.covariance @ maps.mT).to(regressors))
+    return Pattern(*(uploaded_like(part, regressors) for part in (coefficients, maps @ found.covariance @ maps.mT)))
 
 
 def pattern_priors(grams: Tensor, spreads: Tensor, own: int, treatments: int) -> list[Prior]:

@@ -75,7 +75,7 @@ def find_directions(features: Features, has_s: Callable[[Chunk], Tensor]) -> Dir
     chunk = features.stream.common(with_s=True)
     chunk = chunk.only(has_s(chunk) > 0)
     rows, blocks = chunk.rows, chunk.inputs.blocks
-    x, summaries = (chunk.inputs.take(torch.tensor(places).long()) for places in (factors.columns, factors.places))
+    x, summaries = (chunk.inputs.take(places) for places in (factors.columns, factors.places))
     x, smooth = standardised(x), standardised(torch.cat([*blocks[LEARNED:], summaries])[:MODIFIERS])
     given, propensities = indicators(rows.arm, arms), features.propensities(chunk)[1][1:]
     treatment_residual, loadings = given[1:] - propensities, features.job.loadings

@@ -7,6 +7,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
+from pipcfr_cli.engine.transfers import uploaded_like
 from pipcfr_cli.regression.inputs import Chunk, Inputs, in_order, sorting_order
 from pipcfr_cli.regression.sparse.terms import Spline
 
@@ -34,8 +35,8 @@ class Catalogue:
 
 def binned(inputs: Inputs, live: Sequence[Catalogue]) -> Tensor:
     """[live, rows] each row's bin. The columns are in rising order."""
-    values = inputs.take(torch.tensor([each.column for each in live]))
-    return torch.searchsorted(torch.stack([each.edges for each in live]).to(values.device), values)
+    values = inputs.take([each.column for each in live])
+    return torch.searchsorted(uploaded_like(torch.stack([each.edges for each in live]), values), values)
 
 
 def bounds() -> Tensor:
@@ -95,9 +96,9 @@ def catalogue(line: Spline, head: Tensor, sample: Sequence[Chunk]) -> Catalogue:
 
 def rows_by_bin(column: int, edges: Tensor, sample: Sequence[Chunk]) -> tuple[list[Tensor], list[Tensor]]:
     """`Catalogue.orders`, in the 16 bits that a chunk's rows need, and `Catalogue.counts`."""
-    columns = [chunk.inputs.take(torch.tensor([column]))[0] for chunk in sample]
+    columns = [chunk.inputs.take([column])[0] for chunk in sample]
     orders = [sorting_order(values) for values in columns]
-    bounds = torch.cat([edges, torch.tensor([torch.inf])]).to(columns[0].device)
+    bounds = uploaded_like([*edges.tolist(), torch.inf], columns[0])
     ends = [
         torch.searchsorted(values[order], bounds, right=True) for values, order in zip(columns, orders, strict=True)
     ]

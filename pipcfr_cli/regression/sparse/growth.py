@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipcfr_cli.engine import Team
+from pipcfr_cli.engine.transfers import uploaded
 from pipcfr_cli.regression.inputs import Inputs, strongest
 from pipcfr_cli.regression.sparse.catalogue import BINS, Catalogue
 from pipcfr_cli.regression.sparse.terms import MAX_ORDER, Basis, Product, Spline, Term
@@ -38,8 +39,8 @@ class PartialResidual:
 
 def screen(residuals: Sequence[PartialResidual], lines: Sequence[Spline], team: Team) -> Tensor:
     """[2, channels, lines] the chi-square of each column as a line, and as a V about its mean."""
-    columns = torch.tensor([line.column for line in lines], dtype=torch.long)
-    centre = torch.tensor([line.low + line.mean for line in lines], device=team.device)[:, None]
+    columns = [line.column for line in lines]
+    centre = uploaded([line.low + line.mean for line in lines], team.device)[:, None]
     sums = torch.zeros((), device=team.device)
     for part in residuals:
         straight = part.inputs.take(columns).sub_(centre)
@@ -70,7 +71,7 @@ def choose_stems(terms: Sequence[Term], lines: Sequence[Spline], slots: Sequence
 def histograms(residuals: Sequence[PartialResidual], stems: list[Stem], live: list[Catalogue], team: Team) -> Tensor:
     """[2, live, bins, stems] sums of stem times residual, and of stem squared. They give every shape's score."""
     basis, row = Basis.of([product for product, _ in stems], team.device)
-    slot = torch.tensor([slot for _, slot in stems], device=team.device)
+    slot = uploaded([slot for _, slot in stems], team.device)
     sums = torch.zeros(len(live), BINS, 2 * len(stems), device=team.device)
     for place, part in enumerate(residuals):
         stem = basis.evaluate(part.inputs).index_select(0, row).mul_(part.channels.index_select(0, slot))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pipcfr_cli.engine import Job, stage
+from pipcfr_cli.engine.transfers import uploaded
 from pipcfr_cli.regression.sparse.dictionary import Dictionary
 from pipcfr_cli.regression.sparse.likelihood import Likelihood, Sums
 from pipcfr_cli.regression.sparse.posterior import FIRST_PRIOR, Link, Posterior, Problem, shrink_with_link
@@ -125,10 +126,10 @@ class Learner:
     def surface(self, iterate: Iterate) -> Surface:
         basis, row = Basis.of([term.product for term in iterate.families], self.device)
         slots = self.likelihood.slots
-        channel = torch.tensor([term.slot + slots * term.outside for term in iterate.families], device=self.device)
+        channel = uploaded([term.slot + slots * term.outside for term in iterate.families], self.device)
         numbers = [iterate.coefficients.get(term, 0.0) for term in iterate.families] + iterate.link.tolist()
-        parameters, likelihood = torch.tensor([numbers], device=self.device), self.likelihood
-        limits = torch.tensor([-torch.inf, torch.inf], device=self.device)[:, None, None].expand(2, self.arms, 1)
+        parameters, likelihood = uploaded([numbers], self.device), self.likelihood
+        limits = uploaded([-torch.inf, torch.inf], self.device)[:, None, None].expand(2, self.arms, 1)
         return Surface(basis, row, channel, likelihood.codes, self.task.logistic, likelihood.level, parameters, limits)
 
     def step(self, iterate: Iterate) -> Iterate:
@@ -138,7 +139,7 @@ class Learner:
         if sums.deviance - promised > 0.5 * max(before - promised, 0) + 2 * iterate.noise:
             iterate = replace(iterate, reach=iterate.reach / 3)
         iterate, posterior = self.solve(iterate, sums)
-        mean, parameters = posterior.mean[0], self.moved(surface, posterior.mean, iterate).parameters[0]
+        mean, parameters = posterior.mean[0], self.moved(surface, sums, posterior.mean, iterate)[0]
         change = mean - sums.parameters
 
         def by_term(values: Tensor) -> dict[Term, float]:
@@ -147,7 +148,7 @@ class Learner:
         return replace(
             iterate,
             coefficients=by_term(parameters),
-            link=parameters[len(iterate.families) :].cpu().double(),
+            link=parameters[len(iterate.families) :].double(),
             priors=by_term(posterior.prior[0]),
             kept=by_term(posterior.kept[0]),
             strength=by_term(mean.square() / posterior.covariance[0].diagonal().clamp_min(1e-300)),
@@ -155,12 +156,13 @@ class Learner:
             moved=float(change @ sums.precision[0] @ change) / iterate.noise,
         )
 
-    def moved(self, surface: Surface, goals: Tensor, iterate: Iterate) -> Surface:
-        """The surface with a fit for each of `goals`, as far towards them as the first can safely go."""
-        changes = goals.to(surface.parameters) - surface.parameters
-        curved = self.task.logistic or iterate.link.any() or goals[0, len(surface.row) :].any()
-        size = self.likelihood.step_size(surface, changes[0], iterate.noise) if curved else 1.0
-        return replace(surface, parameters=surface.parameters + size * changes)
+    def moved(self, surface: Surface, sums: Sums, goals: Tensor, iterate: Iterate) -> Tensor:
+        """Parameters for each of `goals`, as far towards them as the first can safely go."""
+        now = sums.parameters.float()
+        changes = goals.float() - now
+        if self.task.logistic or iterate.link.any() or goals[0, len(surface.row) :].any():  # else the step is exact
+            changes *= self.likelihood.step_size(surface, uploaded(changes[0], self.device), iterate.noise)
+        return now + changes
 
     def solve(self, iterate: Iterate, sums: Sums) -> tuple[Iterate, Posterior]:
         """The posterior, and the iterate with the noise that it leaves."""
@@ -198,11 +200,12 @@ class Learner:
         start = torch.where(picked & (posterior.included[0] < SURE), 0, posterior.prior[0].clamp_min(LEAST_PRIOR))
         folds = self.posterior(iterate, sums, start, iterations=6, folds=True)
 
-        surface = self.moved(surface, torch.cat([posterior.mean, folds.mean]), iterate)
+        parameters = self.moved(surface, sums, torch.cat([posterior.mean, folds.mean]), iterate)
+        surface = replace(surface, parameters=uploaded(parameters, self.device))
         surface = surface.limited(likelihood.seen(surface))
         surface = with_uncertainty(surface, posterior.covariance[0], sums, stream)
-        chi_square = surface.parameters.square().amax(0).cpu() * sums.precision.sum(0).diagonal() / iterate.noise
-        return surface.only((chi_square[: len(iterate.families)] > 1e-3).to(self.device))
+        chi_square = parameters.square().amax(0) * sums.precision.sum(0).diagonal() / iterate.noise
+        return surface.only(chi_square[: len(iterate.families)] > 1e-3)
 
 
 def learn(job: Job, name: str, task: Task) -> Surface:

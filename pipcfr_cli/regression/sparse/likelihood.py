@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding.rows import CLUSTERS
+from pipcfr_cli.engine.transfers import downloaded, uploaded, uploaded_like
 from pipcfr_cli.regression.inputs import EPS, Chunk, chunks_for, pick, sum_by
 from pipcfr_cli.regression.noise import Noise, fit_noise
 from pipcfr_cli.regression.ridge import gram_by_fold, gram_of
@@ -57,11 +58,11 @@ class Likelihood:
         sums = torch.zeros(self.arms, 4, dtype=torch.float64, device=self.team.device)
         for _, arm, y, weight in self.sample:
             sums += sum_by(arm, torch.stack([weight, weight * y, weight * y * y, weight.sign()], 1).double(), self.arms)
-        mass, first, second, count = self.team.sum(sums).T
+        mass, first, second, count = self.team.sum(sums).cpu().T
         total = max(float(mass.sum()), EPS)
         self.level = float(first.sum()) / total
         self.variance = max(float(second.sum()) / total - self.level**2, EPS)
-        self.shares = (mass / total).float()
+        self.shares = uploaded(mass / total, self.team.device, torch.float32)
         self.codes = torch.eye(self.arms, device=self.team.device) - self.shares
         if self.arms > 2:
             shared = self.codes[:, 1:] * (1 if task.loadings is None else task.loadings)
@@ -95,25 +96,26 @@ class Likelihood:
                 by_cluster += sum_by(rows.cluster, (jacobian * residual).T.contiguous(), CLUSTERS)
             robust += jacobian.square_() @ residual.square()
             totals += torch.stack([case.weight.sign().sum(), at.inside.square() @ case.weight.sign()])
-        gram, robust, (count, inside) = self.team.sum(gram).cpu(), self.team.sum(robust), self.team.sum(totals).tolist()
+        gram, robust, totals = map(self.team.sum, (gram, robust, totals))
         if clustered:
             robust = torch.maximum(robust, self.team.sum(by_cluster).var(0) * CLUSTERS)
-        precision, deviance, count = gram[:, :-1, :-1], float(gram[:, -1, -1].sum()), max(count, 1)
+        gram, robust, totals, parameters = downloaded(gram, robust, totals, surface.parameters[0].double())
+        precision, deviance = gram[:, :-1, :-1], float(gram[:, -1, -1].sum())
+        count, inside = max(float(totals[0]), 1), float(totals[1])
         precision.diagonal(dim1=1, dim2=2).mul_(1 + JITTER)
         usual = precision.sum(0).diagonal() * (1.0 if self.task.logistic else deviance / count)
-        parameters = surface.parameters[0].cpu().double()
         score = gram[:, :-1, -1] + precision @ parameters
-        inflation = (robust.cpu() / usual.clamp_min(1e-30)).clamp_min(self.task.design_effect)
+        inflation = (robust / usual.clamp_min(1e-30)).clamp_min(self.task.design_effect)
         return Sums(precision, score, inflation, deviance, count, (inside / count) ** 0.5, parameters)
 
     def step_size(self, surface: Surface, change: Tensor, noise: float) -> float:
         """The longest step that the link's curvature does not spoil."""
-        sizes = torch.tensor(STEP_SIZES, device=change.device)
+        sizes = uploaded_like(STEP_SIZES, change)
         trial = replace(surface, parameters=surface.parameters + sizes[:, None] * change)
         deviances = torch.zeros_like(sizes)
         for case in self.sample[:FIRST_CHUNKS]:
             products, _, scale = self._factual(surface, case)
-            means = pick(trial.fitted_means(products, slice(None)).transpose(0, 1), case.arm)
+            means = pick(trial.values(products, slice(None)).mean.transpose(0, 1), case.arm)
             if self.task.logistic:
                 means = means.clamp(1e-6, 1 - 1e-6)
                 log_likelihood = case.y * means.log() + (1 - case.y) * (-means).log1p()
@@ -149,7 +151,7 @@ class Likelihood:
         residuals = []
         for case in self.searched:
             products, at, scale = self._factual(surface, case)
-            scale, effect = scale / noise**0.5, at.mean - self.shares @ surface.fitted_means(products, slice(1))[0]
+            scale, effect = scale / noise**0.5, at.mean - self.shares @ surface.values(products).mean[0]
             channels = surface.multipliers(at, case.arm)[0][: self.slots] * scale
             residuals.append(PartialResidual(case.chunk.inputs, (case.y - at.mean) * scale, channels, effect * scale))
         return residuals
@@ -162,7 +164,7 @@ class Likelihood:
             inside = surface.values(surface.basis.evaluate(case.chunk.inputs)).inside[0]
             sides += functional.pad(inside * ((arms == case.arm) & (case.weight > 0)), (0, 1)).aminmax(dim=1)
         everywhere = torch.cat(self.team.gather(torch.stack(sides).cpu()))
-        return torch.stack(everywhere.aminmax(dim=0))[..., None].to(self.team.device)
+        return uploaded(torch.stack(everywhere.aminmax(dim=0))[..., None], self.team.device)
 
     def _drivers(self, at: Values, case: Cases) -> list[Tensor]:
         """What the noise may depend on: the mean, the arm and the task's first guess."""

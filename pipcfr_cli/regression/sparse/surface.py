@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pipcfr_cli.engine.transfers import uploaded
 from pipcfr_cli.regression.inputs import Inputs, applied, pick
 from pipcfr_cli.regression.sparse.terms import Basis
 
@@ -140,14 +141,15 @@ class Surface:
     def using(self, first: int) -> "Surface":
         """Just the terms that use an input from `first` on."""
         late = torch.tensor([any(shape.column >= first for shape in product) for product in self.basis.products])
-        return self.only(late.to(self.row.device)[self.row])
+        return self.only(late[self.row.cpu()])
 
     def only(self, chosen: Tensor) -> "Surface":
-        """The surface with just the `chosen` [terms]."""
-        basis, row = Basis.of([self.basis.products[k] for k in self.row[chosen].tolist()], chosen.device)
-        kept = torch.cat([chosen, chosen.new_ones(2 * self.arms)])
+        """The surface with just the `chosen` [terms], which are on the CPU."""
+        device, terms = self.row.device, len(chosen)
+        basis, row = Basis.of([self.basis.products[k] for k in self.row.cpu()[chosen].tolist()], device)
+        kept = uploaded(torch.cat([chosen.nonzero()[:, 0], terms + torch.arange(2 * self.arms)]), device)
         axes = self.perturbations[:, kept] if len(self.perturbations) else self.perturbations
-        fewer = replace(self, basis=basis, row=row, channel=self.channel[chosen])
+        fewer = replace(self, basis=basis, row=row, channel=self.channel[kept[: len(row)]])
         return replace(fewer, parameters=self.parameters[:, kept], perturbations=axes)
 
     @cached_property

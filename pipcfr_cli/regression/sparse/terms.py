@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pipcfr_cli.engine.transfers import downloaded, uploaded
 from pipcfr_cli.regression.inputs import Inputs
 
 MAX_ORDER = 3  # of a term that is grown shape by shape
@@ -69,20 +70,24 @@ class Basis:
 
         def factors(chosen: list[Product], order: int) -> Tensor:
             rows = [[row[shape,] for shape in product] + [0] * (order - len(product)) for product in chosen]
-            return torch.tensor(rows, dtype=torch.long, device=device).view(-1, order).T.contiguous()
+            return uploaded(rows, device, torch.long).view(-1, order).T.contiguous()
 
-        numbers = torch.tensor([shape[1:] for shape in shapes], device=device).view(-1, 5).T.contiguous()[..., None]
+        numbers = uploaded([shape[1:] for shape in shapes], device).view(-1, 5).T.contiguous()[..., None]
         columns = torch.tensor([shape.column for shape in shapes], dtype=torch.long)
         basis = Basis(columns, numbers, factors(pairs, 2), factors(triples, 3), factors(longer, MOST_CONDITIONS))
-        return basis, torch.tensor([row[product] for product in products], dtype=torch.long, device=device)
+        return basis, uploaded([row[product] for product in products], device, torch.long)
 
     @cached_property
     def products(self) -> list[Product]:
         """What each row of `evaluate` holds."""
-        numbers = self.shapes[..., 0].T.tolist()
-        shapes = [Spline(column, *row) for column, row in zip(self.columns.tolist(), numbers, strict=True)]
-        factors = [rows for part in self._factors for rows in part.T.tolist()]
+        numbers, *parts = (part.T.tolist() for part in downloaded(self.shapes[..., 0], *self._factors))
+        shapes = [Spline(column, *row) for column, row in zip(self._columns, numbers, strict=True)]
+        factors = [rows for part in parts for rows in part]
         return [(), *((shape,) for shape in shapes), *(tuple(shapes[k - 1] for k in rows if k) for rows in factors)]
+
+    @cached_property
+    def _columns(self) -> list[int]:
+        return self.columns.tolist()
 
     @cached_property
     def _factors(self) -> list[Tensor]:
@@ -94,7 +99,7 @@ class Basis:
     def evaluate(self, inputs: Inputs) -> Tensor:
         """[len(self), rows]"""
         low, high, pivot, mean, spread = self.shapes
-        splines = inputs.take(self.columns).clamp_min_(low).clamp_max_(high).sub_(pivot).abs_().sub_(mean).div_(spread)
+        splines = inputs.take(self._columns).clamp_min_(low).clamp_max_(high).sub_(pivot).abs_().sub_(mean).div_(spread)
         factors = torch.cat([inputs.zeros(1) + 1, splines])
         products = [reduce(imul, (factors.index_select(0, rows) for rows in part)) for part in self._factors]
         return torch.cat([factors, *products]) if products else factors
