@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pipcfr_cli.engine import Rows
 from pipcfr_cli.nuisance.features import inputs_of
 from pipcfr_cli.nuisance.missing import CompletedOutcome
 from pipcfr_cli.nuisance.propensity import X, unanswered
@@ -67,7 +66,8 @@ def find_gaps(weights: Weights, y: CompletedOutcome, plain: Surface, sample: Chu
     mean, noise = effects @ share, weighted_mean(residual.abs(), share * rows.observed)
     spread = ((effects - mean[:, None]).abs() @ share).hypot(OF_THE_EFFECT * mean).hypot(OF_THE_NOISE * noise)
     bias = torch.zeros_like(spread) if known else model_bias(weights, plain, sample)
-    between = between_groups(rows[rows.observed], residual[rows.observed], len(outcomes))
+    with_outcome = rows.observed.nonzero().flatten()
+    between = between_groups(rows.groups[with_outcome], rows.arm[with_outcome], residual[with_outcome], len(outcomes))
     if adjustment.treatment.parts:  # comparing within groups counts those with both arms for more
         propensities = features.propensities(sample)[1].clamp(0, 1)
         influence = propensities[1:] * propensities[:1]
@@ -77,8 +77,8 @@ def find_gaps(weights: Weights, y: CompletedOutcome, plain: Surface, sample: Chu
     return Gaps(no_overlap, either - no_overlap, spread, bias, between, floors, adjustment.confounded, adjusted)
 
 
-def between_groups(rows: Rows, residual: Tensor, arms: int) -> Tensor:
-    variances = [effect_variance(groups, rows.arm, residual, arms) for groups in rows.groups.T if len(rows)]
+def between_groups(groups: Tensor, arm: Tensor, residual: Tensor, arms: int) -> Tensor:
+    variances = [effect_variance(labels, arm, residual, arms) for labels in groups.T if len(arm)]
     return torch.stack([residual.new_zeros(arms - 1), *variances]).amax(0).sqrt()
 
 

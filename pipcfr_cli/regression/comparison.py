@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pipcfr_cli.regression.inputs import Chunk, ChunkStream
 
-LEAST_SLOPE, LEAST_PROOF = 0.25, 12.0  # over three standard errors, as these rows also chose when networks stopped
+LEAST_SLOPE, LEAST_PROOF = 0.25, 4.0  # a whole change needs two standard errors
 
 
 @dataclass(frozen=True)

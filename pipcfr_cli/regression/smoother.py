@@ -40,10 +40,10 @@ class Lines:
         return Lines(chosen, values.mean(1, keepdim=True), spread(values).clamp_min(LEAST_SPREAD))
 
     def __call__(self, inputs: Inputs) -> Tensor:
-        return inputs.take(self._columns).sub_(self.mean).div_(self.spread)
+        return inputs.take(self.places).sub_(self.mean).div_(self.spread)
 
     @cached_property
-    def _columns(self) -> list[int]:
+    def places(self) -> list[int]:
         return self.columns.tolist()
 
 
@@ -90,7 +90,7 @@ class Smoother:
         """Slopes and intercepts on the raw inputs, which spares a copy of a wide block."""
         columns = self.lines.columns
         slopes = self.ridge.coefficients[..., : len(columns)] / self.lines.spread.T
-        spread_out = slopes.new_zeros(*slopes.shape[:2], int(columns.max()) + 1 if len(columns) else 0)
+        spread_out = slopes.new_zeros(*slopes.shape[:2], max(self.lines.places, default=-1) + 1)
         spread_out.index_copy_(2, uploaded(columns, slopes.device), slopes)
         return spread_out, self.ridge.intercepts - slopes @ self.lines.mean
 

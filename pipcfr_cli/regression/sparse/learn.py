@@ -19,7 +19,6 @@ from pipcfr_cli.regression.task import Task
 ROUNDS, EARLY_ROUNDS = 6, 4  # of growth, at most; and of those, on a part of a long sample
 EARLY_ROWS = 32_000  # that part, where the sample has over twice as many
 PLAIN_TO_SEE = 40.0  # in chi-square: after a round that gains less, that part is no longer enough
-SAME_NOISE = 0.05  # once a step explains less than this share of the noise, the next is judged by what it left
 SETTLED = 5.0  # a step that moves the fit by less chi-square than this is the last
 FEW_ROWS = 2000  # below this, further steps cost nothing
 NOISE_FLOOR = 1e-5  # of the target's variance
@@ -168,8 +167,7 @@ class Learner:
         """The posterior, and the iterate with the noise that it leaves."""
         floor = max(NOISE_FLOOR * self.likelihood.variance, 0.02 * sums.deviance / sums.rows)
         start = torch.tensor([iterate.priors.get(term, FIRST_PRIOR) for term in iterate.families]).double()
-        noise_is_known = self.task.logistic or iterate.moved < SAME_NOISE * sums.rows
-        for iterations in (12,) if noise_is_known else (1, 12):  # the first of two only finds the noise
+        for iterations in (12,) if self.task.logistic else (1, 12):  # the first of two only finds the noise
             posterior = self.posterior(iterate, sums, start.clamp_min(LEAST_PRIOR), iterations)
             if not self.task.logistic:
                 freedom = max(sums.rows - float(posterior.kept.sum()), 1.0)

@@ -70,7 +70,7 @@ class Likelihood:
         self.codes[:, 0] = 1
         self.slots = self.codes.shape[1]
         self._weight_unit = total / max(float(count.sum()), 1) / task.trials
-        self._mean_unit = self.variance**0.5
+        self._mean_unit: Tensor | float = self.variance**0.5
         self._noise: Noise | None = None
         self.searched = self.sample  # the part of it that the search is on for now
 
@@ -137,14 +137,14 @@ class Likelihood:
         residual, weight = torch.cat([c.y - at.mean for at, c in fitted]), torch.cat([case.weight for case in cases])
         before = torch.cat([self._log_variance(*pair) for pair in fitted])
         heights = torch.cat([at.mean for at, _ in fitted]) - self.level
-        spread, mass = self.team.sum(torch.stack([heights.square() @ weight, weight.sum()])).tolist()
-        self._mean_unit = max(spread / max(mass, EPS), 1e-4 * self.variance) ** 0.5
+        spread, mass = self.team.sum(torch.stack([heights.square() @ weight, weight.sum()])).clamp_min(EPS)
+        self._mean_unit = (spread / mass).clamp_min(1e-4 * self.variance).sqrt()
         drivers = [torch.cat(group, 1) for group in zip(*(self._drivers(*pair) for pair in fitted), strict=True)]
         self._noise = fit_noise(drivers, residual, weight, team=self.team)
         after, squares = self.task.noise_power * self._noise(torch.cat(drivers)), residual.square()
         sums = torch.stack([squares / before.exp(), squares / after.exp(), (after - before).abs()]) @ weight
-        old, new, moved = self.team.sum(sums).tolist()
-        return new / old if old and new else 1.0, moved / max(mass, EPS)
+        old, new, moved = (self.team.sum(sums) / mass).tolist()
+        return new / old if old and new else 1.0, moved
 
     def residuals(self, surface: Surface, noise: float) -> list[PartialResidual]:
         """What the surface leaves in the searched rows."""
