@@ -98,7 +98,7 @@ def test_bfloat16_learns_too_and_gives_float32_weights(tmp_path, monkeypatch, me
 
 
 def test_bfloat16_is_not_used_on_a_cpu_without_it(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": False}, raising=False)
     assert step.fast_precision(torch.device("cpu"), work=1e12) == torch.float32
 
 
