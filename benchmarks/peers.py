@@ -31,6 +31,11 @@ THREADS = int(os.environ.get("OMP_NUM_THREADS", os.cpu_count()))
 BOOSTING = {"n_estimators": 200, "learning_rate": 0.05, "num_leaves": 15, "n_jobs": THREADS, "verbose": -1}
 SMOOTH = BOOSTING | {"n_estimators": 100, "num_leaves": 6, "min_child_samples": 50}
 GRF = f"num.trees=1000, num.threads={THREADS}, seed=1"
+FORESTS = {  # grf's, for each question
+    "discount": f"causal_forest(x, y, t, {GRF})",
+    "offer": f"instrumental_forest(x, y, took, t, {GRF})",
+    "churn": f"causal_survival_forest(x, round(y, 1), t, left, horizon={HORIZON}, {GRF})",
+}
 
 Effect = Callable[[np.ndarray], np.ndarray]
 
@@ -153,12 +158,12 @@ def answers(study: Question) -> Iterator[tuple[str, np.ndarray]]:
         yield "causal_forest", np.column_stack([forest.effect(new, T0=0, T1=d) for d in DOSES])
         yield "grf", np.outer(grf(x, t, y)(new), DOSES)
     elif "uptake" in study.roles:
-        code = f"predict(instrumental_forest(x, y, took, t, {GRF}), new)$predictions"
+        code = f"predict({FORESTS['offer']}, new)$predictions"
         yield "grf", in_r(code, x=x, new=new, **given)
         uptake = x_boosted(x, t, given["took"].astype(float))(new).clip(0.1)
         yield "forest_ratio", bayesian_forest(x, t, y)(new) / uptake
     elif "event" in study.roles:
-        code = f"predict(causal_survival_forest(x, round(y, 1), t, left, horizon={HORIZON}, {GRF}), new)$predictions"
+        code = f"predict({FORESTS['churn']}, new)$predictions"
         yield "grf", in_r(code, x=x, new=new, **given)
     elif study.history:
         past = study.history

@@ -13,15 +13,19 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 
 import polars as pl
 from console import header, parser_for, row
-from studies.files import write_long, write_study, write_wide
+from studies.files import write_long, write_question, write_study, write_wide
+from studies.questions import churn, discount, offer
 from studies.simulated import funnel, players, shocks
+from studies.study import X_COLUMNS
 
 FORESTS = ("x_boosted", "bayesian_forest", "causal_forest")
+ASKED = {"discount": discount, "offer": offer, "churn": churn}
 API = """
 import sys, time, warnings, pipcfr_cli.api.fitting, pipcfr_cli as pipcfr
 warnings.simplefilter("ignore")
@@ -33,7 +37,7 @@ SHARED_ROWS = 1_000_000
 TWO_PROCESSES = (
     "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
 )
-READ_X = "import sys, polars as pl; pl.scan_parquet(sys.argv[1]).select('^x[0-9]+$').collect()"
+READ_X = "import sys, polars as pl\nfor _ in pl.scan_parquet(sys.argv[1]).select('^x[0-9]+$').collect_batches(): pass"
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ CASES = {
     "small": Case(partial(write_study, shocks), FORESTS, ("parquet", "csv")),
     "rare": Case(partial(write_study, funnel), FORESTS, every_command=False),
     "medium": Case(partial(write_study, players), FORESTS, ("parquet", "csv"), every_command=False),
+    "million": Case(partial(write_study, partial(funnel, rows=1_250_000)), ("x_boosted",), every_command=False),
     "wide": Case(partial(write_wide, 200_000), ("x_boosted",), beside_polars=True),
     "production": Case(partial(write_wide, 3_000_000), every_command=False, beside_polars=True),
 }
@@ -114,7 +119,7 @@ def time_case(name: str, folder: Path, peers: Sequence[str]) -> None:
         show(name, f"predict, {kind}", scored)
     if case.beside_polars:
         read = timed(folder, sys.executable, "-c", READ_X, data)
-        show(name, "polars reads X", read, f"ratio {read.seconds / scored.seconds:.2f}")
+        show(name, "polars streams X", read, f"predict takes {scored.seconds / read.seconds:.1f} times as long")
     if case.every_command:
         time_other_commands(name, folder)
     for rival in (rival for rival in case.peers if rival in peers):
@@ -137,6 +142,9 @@ def time_other_commands(name: str, folder: Path) -> None:
         "train --report": "train train.parquet --schema roles.yaml --report report.html",
         "predict --budget": "predict train.parquet --budget 0.2",
         "evaluate": "evaluate train.parquet",
+        "explain": "explain train.parquet",
+        "rules": "rules train.parquet",
+        "export": "export --out model.onnx",
         "inspect": "inspect",
     }
     for work, words in commands.items():
@@ -179,21 +187,42 @@ def time_processes(folder: Path) -> None:
         show("processes", f"train, {count} of one core", timing, note)
 
 
+def time_questions(folder: Path, sizes: Sequence[int], with_grf: bool) -> None:
+    """grf's time is that of its fit alone, with the rows already in R."""
+    for name, rows in product(ASKED, sizes):
+        if not (own := folder / f"{name}-{rows}").joinpath("roles.yaml").exists():
+            write_apart(partial(write_question, ASKED[name], rows), own)
+        ours = pipcfr(own, "train", "train.parquet", "--schema", "roles.yaml")
+        show(name, f"train, {rows:,} rows", ours)
+        if with_grf:
+            import peers
+
+            table = pl.read_parquet(own / "train.parquet")
+            columns = {column.name: column.to_numpy() for column in table.drop("^[xs][0-9]+$")}
+            seconds = peers.in_r(
+                f"system.time({peers.FORESTS[name]})[[3]]", x=table.select(X_COLUMNS).to_numpy(), **columns
+            )
+            row(name, "grf trains", f"{seconds:.1f}", "", f"ratio {seconds / ours.seconds:.1f}")
+
+
 def main() -> None:
-    parser = parser_for(__doc__, [*CASES, "processes"])
+    parser = parser_for(__doc__, [*CASES, "processes", "questions"])
     parser.add_argument(
         "--folder", type=Path, default=Path("build/speed"), help="for the tables (default: %(default)s)"
     )
     parser.add_argument("--rerun-peers", action="store_true", help="time the peers too")
     parser.add_argument("--peer", action="append", default=[], choices=FORESTS, help="time this peer; may be repeated")
+    parser.add_argument("--rows", type=int, action="append", help="of the questions' tables; may be repeated")
     options = parser.parse_args()
     folder, peers = options.folder.resolve(), options.peer or (FORESTS if options.rerun_peers else ())
     header("Table", "Work", "Seconds", "Peak MB", "")
     for name in options.names:
         if name == "processes":
             time_processes(folder / name)
-            continue
-        time_case(name, folder / name, peers)
+        elif name == "questions":
+            time_questions(folder / name, options.rows or (5_000, 20_000), options.rerun_peers)
+        else:
+            time_case(name, folder / name, peers)
         if name == "small":
             time_long(folder / name, peers)
 

@@ -8,8 +8,9 @@ import polars as pl
 import pyarrow.parquet as pq
 import yaml
 
+from studies.questions import Question
 from studies.simulated import players
-from studies.study import X_COLUMNS, Study, hold_out_first
+from studies.study import ROLES, X_COLUMNS, Study, hold_out_first
 
 SEED = 50
 PRODUCTION_X, PRODUCTION_S = 621, 320  # the width of the paper's production table
@@ -34,6 +35,12 @@ def write_study(make: Callable[..., Study], folder: Path) -> None:
     train, test = hold_out_first(len(table), SEED)
     table[train].drop("tau").write_parquet(folder / "train.parquet")
     write_test(table[test], folder)
+
+
+def write_question(make: Callable[..., Question], rows: int, folder: Path) -> None:
+    question = make(np.random.default_rng(SEED), rows)
+    question.table().write_parquet(folder / "train.parquet")
+    (folder / "roles.yaml").write_text(yaml.safe_dump(ROLES | question.roles))
 
 
 def wide_part(number: int, rows: int = WIDE_PART_ROWS) -> pl.DataFrame:

@@ -32,7 +32,7 @@ class Question:
         return np.column_stack(list(self.truth.values()))[ROWS:]
 
 
-def people(rng: Generator, rows: int = ROWS + NEW_ROWS) -> np.ndarray:
+def people(rng: Generator, rows: int) -> np.ndarray:
     x = rng.normal(size=(rows, 15)) + 0.5 * rng.normal(size=(rows, 1))
     return np.hstack([x, np.exp(x[:, :2]), rng.binomial(1, 0.3, (rows, 3))])
 
@@ -42,9 +42,9 @@ def readings(rng: Generator, *hidden: np.ndarray) -> np.ndarray:
     return np.column_stack(hidden) @ rng.normal(size=(len(hidden), 8)) + 0.7 * rng.normal(size=(len(hidden[0]), 8))
 
 
-def discount(rng: Generator) -> Question:
+def discount(rng: Generator, rows: int = ROWS + NEW_ROWS) -> Question:
     """A dose. A quarter get none, weaker customers get more, and the response levels off at a pace of its own."""
-    x = people(rng)
+    x = people(rng, rows)
     risk, height, pace = surface(rng, x, 3), 1.5 + surface(rng, x, 3), 0.15 * np.exp(0.4 * surface(rng, x, 2))
     lean = 0.2 + 0.6 * sigmoid(-risk)
     dose = 0.3 * rng.beta(3 * lean, 3 * (1 - lean)) * rng.binomial(1, 0.75, len(x))
@@ -54,9 +54,9 @@ def discount(rng: Generator) -> Question:
     return Question(x, readings(rng, early, luck), {"t": dose, "y": y}, truth, {"dose": True}, {"doses": list(DOSES)})
 
 
-def offer(rng: Generator) -> Question:
+def offer(rng: Generator, rows: int = ROWS + NEW_ROWS) -> Question:
     """A random offer. The keen take it up more often, some even without it, and do better anyway."""
-    x = people(rng)
+    x = people(rng, rows)
     t, keen, tau = rng.binomial(1, 0.5, len(x)), rng.normal(size=len(x)), 1 + surface(rng, x, 3)
     took = (keen + 0.5 * surface(rng, x, 2) + 2 * t > 1.5).astype(int)
     early, luck = took * tau + 0.5 * rng.normal(size=len(x)), rng.normal(size=len(x))
@@ -64,9 +64,9 @@ def offer(rng: Generator) -> Question:
     return Question(x, readings(rng, early, luck), {"t": t, "took": took, "y": y}, {"ite": tau}, {"uptake": "took"})
 
 
-def churn(rng: Generator) -> Question:
+def churn(rng: Generator, rows: int = ROWS + NEW_ROWS) -> Question:
     """Months until leaving, often cut short. The truth is the months gained within the horizon."""
-    x = people(rng)
+    x = people(rng, rows)
     risk, lift, habit = surface(rng, x, 4), 0.3 + 0.3 * surface(rng, x, 3), 0.7 * rng.normal(size=len(x))
     t = rng.binomial(1, 0.1 + 0.8 * sigmoid(risk))
     leaves = rng.exponential(18 * np.exp(-0.5 * risk + t * lift + habit))
