@@ -61,6 +61,30 @@ def test_an_effect_that_passes_s_by_is_found_and_allowed_for(source, direct):
     )
 
 
+def test_a_few_outcomes_count_where_they_contradict_the_index_and_each_arm_has_its_own_gap():
+    table = customers(900, direct=-6).with_columns(third=pl.int_range(900) % 4 == 0)
+    table = table.with_columns(
+        t=pl.col("t") * (1 + pl.col("third")), y=pl.when(~pl.col("third") & (pl.int_range(900) < 20)).then("y")
+    )
+    summary = train(table, ROLES, history=HISTORY).summary
+    assert table["y"].count() < 20 and holds(summary.arms["1"].ate, -4)
+    assert summary.arms["2"].gap is None and holds(summary.arms["2"].ate, 2)
+
+
+def test_outcomes_of_one_kind_of_row_do_not_vouch_for_the_rest():
+    table = customers(900).with_columns(y=pl.when(pl.col("x") < -1).then("y"))
+    summary = train(table, ROLES, history=HISTORY).summary
+    assert any("no outcome yet" in warning for warning in summary.warnings) and summary.arms["1"].ate.low < 0.5
+
+
+def test_empty_cells_in_s_do_not_shrink_the_effect_and_another_unit_is_noticed():
+    table = EXPERIMENT.with_columns(early=pl.when(pl.int_range(900) % 2 == 0).then("early"))
+    summary = train(table, ROLES, history=HISTORY).summary
+    assert holds(summary.arms["1"].ate, 2) and not summary.warnings
+    doubled = train(EXPERIMENT, ROLES, history=HISTORY.with_columns(early=2 * pl.col("early"))).summary
+    assert any("spread of 'early'" in warning for warning in doubled.warnings)
+
+
 def test_a_column_that_the_history_cannot_speak_for_widens_the_interval():
     table, history = EXPERIMENT.with_columns(idle=pl.col("t") * pl.col("idle").abs()), HISTORY.with_columns(idle=0.0)
     summary = train(table, ROLES, history=history).summary

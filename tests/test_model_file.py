@@ -33,6 +33,10 @@ FUNCTIONS = {
     "rows first": lambda x: functional.elu(x.T @ W[0].T + W[1, :, 0])[:, 1:].T,
     "links": lambda x: torch.stack([x.sigmoid().clamp(0.1, 0.9).logit(), x.abs().log1p().copysign(x)]).flatten(0, 1),
     "picked": lambda x: x[torch.tensor([3, 3, 0])].prod(0)[None] + x[:0].prod(0) + x.split([1, 3])[1].square(),
+    "strided": lambda x: (
+        torch.cat([x.T[:, ::2], -(x.T[..., [1, -1]] ** 2), (x.T > 0).float().sum(-1)[:, None]], dim=1).T
+    ),
+    "as people write": lambda x: functional.linear(x.T, W[0], W[1, :, 0]).clamp(min=0).mean(dim=1, keepdim=True).T,
     "constant": lambda x: torch.ones_like(x[:1]) + x[:0].sum(0),
 }
 
@@ -94,6 +98,7 @@ FAULTS = {
     "renamed key": lambda header, tensors: rename(header["study"]["x"]["columns"][0], "centre", "center"),
     "missing key": lambda header, tensors: header["study"].pop("outcome"),
     "no scale": lambda header, tensors: header["study"]["outcome"].update(scale=float("nan")),
+    "negative scale": lambda header, tensors: header["study"]["outcome"].update(scale=-1),
     "lost column": lambda header, tensors: header["study"]["x"]["columns"].pop(),
     "more arms": lambda header, tensors: header["study"]["arms"].append("other"),
     "unknown step": lambda header, tensors: last(header, "add").update(op="eval"),

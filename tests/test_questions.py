@@ -54,15 +54,27 @@ def test_a_dose_gets_a_curve_for_each_row_and_a_best_dose(dose_model):
 
 
 def test_a_dose_past_the_table_is_marked_and_uncertain(dose_model):
-    with pytest.warns(UserWarning, match="a dose near 30"):
-        found = predict(pl.DataFrame({"x0": [0.0], "x1": [0.0]}), dose_model, doses=[9, 30]).row(0, named=True)
-    assert found["ite_high_30"] - found["ite_30"] > 5 * (found["ite_high_9"] - found["ite_9"])
+    with pytest.warns(UserWarning, match="a dose near 18"):
+        found = predict(pl.DataFrame({"x0": [0.0], "x1": [0.0]}), dose_model, doses=[9, 18]).row(0, named=True)
+    assert found["ite_high_18"] - found["ite_18"] > 3 * (found["ite_high_9"] - found["ite_9"])
 
 
 def test_a_dose_model_is_judged_on_new_rows(dose_model):
     result = evaluate(doses(seed=1), dose_model, policy=Policy(cost=0.2))
     assert all(holds(arm.ate, response(float(label), 0)) for label, arm in result.arms.items())
     assert result.policy.over_none.low > 0.5 and result.dose == "t"
+
+
+def test_a_steep_start_a_stray_dose_and_whole_clusters_do_not_mislead():
+    rng, x0, store, noise = draw()
+    dose = rng.uniform(0, 10, ROWS)
+    steep = pl.DataFrame({"x0": x0, "t": np.append(dose[1:], 9999), "y": np.append(np.sqrt(4 * dose[1:]), 6) + noise})
+    summary = train(steep, DOSE).summary
+    assert any("far above the rest" in warning for warning in summary.warnings)
+    assert all(holds(arm.ate, 2 * float(label) ** 0.5 - 2 * dose.min() ** 0.5) for label, arm in summary.arms.items())
+    home = np.arange(ROWS) // 33
+    stores = pl.DataFrame({"x0": x0, "t": dose[home], "y": store[home] + noise, "home": home})
+    assert min(level.clusters for level in train(stores, DOSE | {"cluster": "home"}).summary.levels.values()) > 5
 
 
 def test_doses_may_be_compared_with_one_in_the_middle():
@@ -149,6 +161,14 @@ def test_without_x_the_curves_and_means_are_kaplan_meiers():
         assert result.levels[str(*label)].raw_mean == pytest.approx(curve.evaluate(np.arange(12)).sum(), abs=0.02)
 
 
+def test_rows_that_are_never_followed_to_the_horizon_widen_the_interval():
+    table = durations(censoring=0)[0].with_columns(x1=pl.int_range(ROWS) % 2)
+    cut = (pl.col("x1") == 1) & (pl.col("y") > 3)
+    late = train(table.with_columns(y=pl.when(cut).then(3).otherwise("y"), ended=pl.col("ended") & ~cut), EVENT).summary
+    assert "almost never followed" in late.warnings[0]
+    assert late.arms["1"].ate.variance > 2 * train(table, EVENT).summary.arms["1"].ate.variance
+
+
 def test_counted_rows_give_the_result_of_the_rows_written_out(tmp_path):
     cells = {"x0": list("aabbaabbc"), "t": [0, 1] * 4 + [1], "y": [0] * 4 + [1] * 5}
     counted = pl.DataFrame(cells | {"people": [300, 250, 200, 100, 30, 60, 20, 90, 0]}).with_row_index("key")
@@ -174,7 +194,9 @@ def test_att_is_the_effect_among_each_arms_own_rows():
 @pytest.mark.parametrize("roles", [DOSE, UPTAKE, EVENT], ids=["dose", "uptake", "event"])
 def test_every_question_takes_missing_outcomes_clusters_other_methods_and_a_checkpoint(tmp_path, roles):
     table = {"dose": doses(), "uptake": offers(), "event": durations()[0]}[list(roles)[3]][:400]
-    table = table.with_columns(y=pl.when(pl.int_range(400) % 9 > 0).then("y"), home=pl.int_range(400) // 2)
+    table = table.with_columns(
+        pl.when(pl.int_range(400) % 9 > 0).then(pl.col("^y|ended$")), home=pl.int_range(400) // 2
+    )
     roles = roles | {"cluster": "home"}
 
     def interrupt(stage, done, total):
@@ -200,6 +222,7 @@ def test_every_question_takes_missing_outcomes_clusters_other_methods_and_a_chec
         ({}, {"event": "flag", "horizon": 500}, r"do not reach 500.*past 19\d"),
         ({}, {"event": "x0", "horizon": 50}, "in both X and event"),
         ({"y": -pl.col("y")}, {"event": "flag", "horizon": 50}, "is no time"),
+        ({"y": pl.when("flag").then("y")}, {"event": "flag", "horizon": 50}, "or of the last contact"),
         ({"flag": pl.lit("gone")}, {"event": "flag", "horizon": 50}, "holds 'gone', which is neither yes nor no"),
         ({"flag": 0}, {"uptake": "flag"}, "'flag' is never 1"),
         ({"t": pl.col("y") % 3}, {"uptake": "flag"}, "`uptake` is for one offer"),

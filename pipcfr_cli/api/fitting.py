@@ -1,5 +1,6 @@
 """The part of `train` that needs torch: store the rows, fit, judge, and write the outputs."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -28,12 +29,15 @@ from pipcfr_cli.methods.result import Fit
 from pipcfr_cli.model.file import Card, Model
 from pipcfr_cli.model.footprint import Footprint, RowHashes
 from pipcfr_cli.model.policy import Policy
+from pipcfr_cli.model.program import Program
 from pipcfr_cli.model.pruning import ROWS_TRIED, pruned
 from pipcfr_cli.model.scoring import Predictor
 from pipcfr_cli.model.tracing import trace
 from pipcfr_cli.questions import ask
 from pipcfr_cli.stats.results import NamedResponse, PostTreatment, TrainingAccount
 from pipcfr_cli.tables import Batch, Table, write_table
+
+ROUNDING = 1e-3  # more than NumPy and torch may differ by
 
 
 def run(
@@ -80,9 +84,7 @@ def run(
             footprint=Footprint.of(RowHashes.joined(team.gather(hashes))),
             showing_missing=[] if history else showing_who_is_missing(store, study),
         )
-        model = Model(
-            card, pruned(trace(predict, study.x.width), as_array(store.sample(ROWS_TRIED, with_s=False).x).T.copy())
-        )
+        model = Model(card, _program(predict, store))
         if team.leads and outputs.model:
             model.save(outputs.model, delivery.open)
         if team.leads and outputs.scores:
@@ -91,6 +93,16 @@ def run(
             write_report(outputs.report, summary, study, delivery.open)
         delivery.finish()
     return model
+
+
+def _program(predict: Callable[[Tensor], dict[str, Tensor]], store: Store) -> Program:
+    """It is tried beside the function on a sample, so that a fault in tracing cannot reach a file."""
+    x = store.sample(ROWS_TRIED, with_s=False).x.T.contiguous()
+    program = trace(predict, len(x))
+    found, wanted = program(as_array(x))["outcomes"], as_array(predict(x)["outcomes"])
+    if not np.median(abs(found - wanted)) <= ROUNDING * (1 + abs(wanted).mean()):
+        raise RuntimeError("The traced program does not predict as the method does. See model/tracing.py.")
+    return pruned(program, as_array(x))
 
 
 def _write_scores(
@@ -124,7 +136,7 @@ def _account(fit: Fit, method: str, study: Study) -> TrainingAccount:
     def by_arm(values: list[float]) -> dict[str, float]:
         return {label: value * study.outcome.scale for label, value in zip(study.arms[1:], values, strict=True)}
 
-    if contribution := fit.contribution:
+    if (contribution := fit.contribution) and not study.history:  # there, all that is known comes from S
         sources = [*(feature.source for feature in study.s.features), study.roles.uptake or ""]
         responses = [
             NamedResponse(

@@ -41,6 +41,7 @@ def init(
     control: Annotated[str | None, Option(metavar="ARM", help="The arm that the others are compared with.")] = None,
     identity: Annotated[str | None, Option("--id", metavar="COL", help="A column to copy to predictions.")] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The roles file to write.")] = Path("roles.yaml"),
+    history: Earlier = None,
     asked: Annotated[Asked, OptionGroup(Asked)],
     threads: Threads = None,
     csv: Csv,
@@ -55,7 +56,9 @@ def init(
     )
     table = open_table(data, given.columns, csv)
     check_outputs([out], table.paths)
-    draft = draft_roles(table, given)
+    if history:  # only the history need have Y
+        open_table(history, given.columns, csv).header.require([given.Y])
+    draft = draft_roles(table, given, awaiting=bool(history))
     if out.is_file() and out.read_bytes() not in (b"", draft.text.encode()):
         raise InputError(f"{out} exists, and may hold your edits. Delete it, or choose another name with --out.")
     with write_whole(out) as file:

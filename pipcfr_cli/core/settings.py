@@ -52,6 +52,8 @@ def flag_of(setting: str) -> str:
 
 
 def check_installed(method: str) -> None:
+    if method not in CATALOGUE:
+        raise InputError(f"--method cannot be {method!r}. Choose one of: {', '.join(CATALOGUE)}.")
     if extra := CATALOGUE[method].extra:
         require_extra(extra, f"The method {method}")
 
@@ -73,8 +75,8 @@ class Settings(BaseModel):
 
     @model_validator(mode="after")
     def _refuse_what_does_not_apply(self) -> Self:
-        if self.method not in CATALOGUE:
-            raise InputError(f"--method cannot be {self.method!r}. Choose one of: {', '.join(CATALOGUE)}.")
+        if self.method not in CATALOGUE:  # a model scores whatever method made it
+            return self
         for name in self.model_dump(exclude={"method", "seed"}, exclude_none=True):
             if name not in CATALOGUE[self.method].takes:
                 takers = ", ".join(method for method, entry in CATALOGUE.items() if name in entry.takes)

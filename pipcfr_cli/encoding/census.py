@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from pipcfr_cli.core.roles import Roles
+from pipcfr_cli.encoding.levels import hash_clusters
 from pipcfr_cli.encoding.rows import HashSample, Outcome
-from pipcfr_cli.encoding.study import hash_clusters
 from pipcfr_cli.encoding.views import AUXILIARY
 from pipcfr_cli.tables import Batch
 from pipcfr_cli.tables.cells import is_missing, parse_numbers

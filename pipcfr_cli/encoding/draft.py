@@ -12,6 +12,7 @@ from pipcfr_cli.core.roles import QUESTION_KEYS, Roles
 from pipcfr_cli.encoding.arms import Arms, evident_control
 from pipcfr_cli.encoding.doses import find_bands
 from pipcfr_cli.encoding.kinds import Kind, find_kinds, with_treatment
+from pipcfr_cli.encoding.surveying import resolved
 from pipcfr_cli.encoding.views import viewed
 from pipcfr_cli.tables import Table
 
@@ -56,9 +57,9 @@ class Draft:
     control: str | None
 
 
-def draft_roles(table: Table, given: Roles) -> Draft:
+def draft_roles(table: Table, given: Roles, awaiting: bool = False) -> Draft:
     """Only the columns in `given` get a role. The others are listed as comments."""
-    roles, problems = given.resolve(table.header)
+    table, roles, problems = resolved(table, given, awaiting)
     refuse(problems)
     bands = find_bands(table, roles) if roles.dose else None
     counted = _arms(viewed(table, roles, bands), roles)

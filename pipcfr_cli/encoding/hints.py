@@ -26,6 +26,11 @@ def hints(roles: Roles, header: Header, rows: int) -> list[str]:
     counts = [name for name in spare if name not in roles.S and re.fullmatch(COUNTS, words(name))][:1]
     return [
         *(
+            f"{name!r} must be 1 where the event came and 0 where it did not. Its name suggests the reverse."
+            for name in filter(None, [roles.event])
+            if re.search(r"\bcensor", words(name))
+        ),
+        *(
             f"If {roles.Y!r} is a time that {name!r} says was sometimes cut short, the plain effect is wrong: "
             f"add `event: {name}` and a `horizon` to the roles."
             for name in (named(EVENTS) if timed else ())

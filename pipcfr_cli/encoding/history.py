@@ -46,7 +46,7 @@ def check_columns(history: Table, roles: Roles) -> None:
 def survey_history(table: Table, study: Study, progress: Progress) -> tuple[Study, History]:
     """The experiment's study with Y's unit from the history, and the history."""
     roles = study.roles.limited_to(table.header).model_copy(update={"id": None, "propensity": None})
-    if not (experiment := _was_experiment(table, study)):
+    if not _was_experiment(table, study):
         roles, table = roles.model_copy(update={"T": NO_TREATMENT}), with_constant(table, NO_TREATMENT, study.arms[0])
     rows = viewed(table, roles, None)
     census, arms = Census(roles, find_kinds(rows, [roles.Y], roles.T)[roles.Y] == "label"), Arms(roles, table.name)
@@ -80,15 +80,15 @@ def survey_history(table: Table, study: Study, progress: Progress) -> tuple[Stud
             f"{FEWEST_HISTORY} are needed, and it must vary. Give a longer history."
         )
     refuse([
-        f"In {count / sum(arm_rows):.0%} of the rows of {table.name}, {caution.replace('training', 'the experiment')}. "
-        "Give that column the same unit and spelling in both tables, or take it out of the roles."
+        f"In {count / sum(arm_rows):.0%} of the rows of the history, {caution.replace('training', 'the experiment')}. "
+        "Give that column the same unit, spelling and empty cells in both tables, or take it out of the roles."
         for caution, count in cautions.items()
         if count > MISMATCH * sum(arm_rows) and caution.split(" is far")[0] not in _dates(study)
     ])  # fmt: skip
     study = study.model_copy(
         update={
             "outcome": census.outcome.outcome(),
-            "history": HistoryOutline(rows=sum(arm_rows), is_experiment=experiment),
+            "history": HistoryOutline(rows=sum(arm_rows), outcomes=np.subtract(arm_rows, arm_missing).tolist()),
             "fingerprint": study.fingerprint + digest.hexdigest()[:32],
             "warnings": study.warnings + table.notes,
         }

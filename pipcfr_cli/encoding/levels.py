@@ -60,3 +60,8 @@ def group_hashes(batch: Batch, groupings: Sequence[Grouping]) -> np.ndarray:
     for place, grouping in enumerate(groupings):
         hashes[:, place] = scramble(grouping.hashes(batch), seed=0) >> 32
     return hashes
+
+
+def hash_clusters(batch: Batch, column: str) -> np.ndarray:
+    """Rows with no cluster share one."""
+    return batch.text(column).str.strip_chars().str.to_lowercase().fill_null("").hash().to_numpy()

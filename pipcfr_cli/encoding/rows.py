@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, Self, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 CLUSTERS = 8192  # more clusters than this share codes, which keeps intervals valid and memory bounded
 
@@ -20,7 +20,7 @@ class Outcome(BaseModel):
 
     kind: Literal["continuous", "binary", "nonnegative"]
     mean: float
-    scale: float
+    scale: float = Field(gt=0)
     low: float | None = None  # the bounds that predictions keep to, in Y's unit
     high: float | None = None
 

@@ -12,7 +12,7 @@ from pipcfr_cli.core.roles import Roles
 from pipcfr_cli.encoding.arms import Propensities, read_propensities
 from pipcfr_cli.encoding.doses import Bands
 from pipcfr_cli.encoding.encoder import Encoder
-from pipcfr_cli.encoding.levels import Grouping, group_hashes
+from pipcfr_cli.encoding.levels import Grouping, group_hashes, hash_clusters
 from pipcfr_cli.encoding.rows import CLUSTERS, Encoded, Outcome
 from pipcfr_cli.encoding.views import AUXILIARY, viewed
 from pipcfr_cli.tables import Batch, Table, in_threads, label_key
@@ -55,7 +55,11 @@ class Outline(BaseModel):
 
 class HistoryOutline(NamedTuple):
     rows: int
-    is_experiment: bool
+    outcomes: list[int]  # by arm; all are the control's unless it was an experiment
+
+    @property
+    def is_experiment(self) -> bool:
+        return any(self.outcomes[1:])
 
 
 class Study(Outline):
@@ -131,8 +135,3 @@ def encode_batch(batch: Batch, study: Study) -> tuple[Batch, Encoded]:
         auxiliary=batch.numbers([AUXILIARY] * bool(roles.question)).T.astype(np.float32),
         fold=np.zeros_like(arm),
     )
-
-
-def hash_clusters(batch: Batch, column: str) -> np.ndarray:
-    """Rows with no cluster share one."""
-    return batch.text(column).str.strip_chars().str.to_lowercase().fill_null("").hash().to_numpy()

@@ -81,7 +81,7 @@ def checked(
     table: Table, roles: Roles, history: Table | None, progress: Progress, processes: Processes = ALONE
 ) -> Findings:
     """Like `examine`, but problems with names are reported before any row is read."""
-    refuse(_resolved(table, roles, history)[2])
+    refuse(resolved(table, roles, history is not None)[2])
     return examine(table, roles, progress, history, processes)
 
 
@@ -89,7 +89,7 @@ def examine(
     table: Table, roles: Roles, progress: Progress = silent, history: Table | None = None, processes: Processes = ALONE
 ) -> Findings:
     """It reads whatever columns it can find, and returns the problems. Several processes call it `together`."""
-    table, roles, problems = _resolved(table, roles, history)
+    table, roles, problems = resolved(table, roles, history is not None)
     if (
         any(name not in table.header for name in (roles.T, roles.Y, roles.uptake, roles.event) if name)
         or roles.clashes()
@@ -111,15 +111,15 @@ def examine(
         return Findings(list(dict.fromkeys([*problems, str(error)])))
 
 
-def _resolved(table: Table, roles: Roles, history: Table | None) -> tuple[Table, Roles, list[str]]:
-    """Beside a history, a table need not have Y."""
+def resolved(table: Table, roles: Roles, awaiting: bool) -> tuple[Table, Roles, list[str]]:
+    """A table that is `awaiting` its outcomes need not have Y."""
     lacks_outcome = roles.Y not in table.header
-    table = with_constant(table, roles.Y, np.nan) if lacks_outcome and history else table
+    table = with_constant(table, roles.Y, np.nan) if lacks_outcome and awaiting else table
     roles, problems = roles.resolve(table.header)
     return (
         table,
         roles.limited_to(table.header),
-        problems + [NO_OUTCOMES] * (lacks_outcome and not history and bool(roles.S)),
+        problems + [NO_OUTCOMES] * (lacks_outcome and not awaiting and bool(roles.S)),
     )
 
 
@@ -210,9 +210,11 @@ class _Survey:
         except InputError as error:
             self.problems.append(str(error))
             study = None
+        sizes = self.arms.sizes
+        sizes = dict(sorted(sizes.items(), key=lambda arm: float(arm[0]))) if self.bands else sizes
         mean = self.census.outcome.mean if self.census.outcome.count else None
         kinds, empty_cells = {**self.x.kinds, **self.s.kinds}, self.x.empty_cells() | self.s.empty_cells()
-        return Findings(self.problems, study, self.totals.missing_treatment, self.arms.sizes, mean, kinds, empty_cells)
+        return Findings(self.problems, study, self.totals.missing_treatment, sizes, mean, kinds, empty_cells)
 
     def _pool(self, processes: Processes) -> None:
         """Every process merges the same shares in the same order, so all agree to the last digit."""
@@ -251,7 +253,9 @@ class _Survey:
             problems = problems if len(self.arms.sizes) < 2 else []
             problems.append(f"{name} has too few rows to learn from: {count}, and at least {MIN_ROWS} are needed.")
             problems += [NO_OUTCOMES] * (rows >= MIN_ROWS and not self.trained)
-        elif rows and not self.awaiting and not census.outcome.varies:
+        elif (
+            rows and not self.awaiting and not census.outcome.varies and not (roles.event and not census.auxiliary.most)
+        ):
             problems.append(f"{name}: the outcome {roles.Y!r} is the same in every row. Name a Y that varies.")
         if rows and roles.cluster and len(census.cluster_hashes) < FOLDS:
             problems.append(
@@ -344,6 +348,10 @@ class _Survey:
         if census.outcome.count < FEW_ROWS and not self.awaiting:
             warnings.append(
                 f"Only {census.outcome.count} rows have an outcome: trust little beyond the average effect."
+            )
+        if self.bands and census.auxiliary.most >= (fence := self.bands.fences[1]):
+            warnings.append(
+                f"Some doses lie far above the rest, and count as {self.bands.doses[0] + fence:g}. Check them."
             )
         if self.roles.cluster and len(census.cluster_hashes) < FEW_CLUSTERS:
             warnings.append(f"With only {len(census.cluster_hashes)} clusters, intervals are rough.")

@@ -107,20 +107,23 @@ def with_constant(table: Table, column: str, value: float | str) -> Table:
 def _banded(column: str, bands: Bands, batch: Batch) -> dict[str, Any]:
     doses = read_doses(batch, column)
     arms = np.where(np.isnan(doses), len(bands.doses), bands.arm_of(doses))
-    return {column: pl.Series([*bands.labels, None]).gather(arms), AUXILIARY: bands.amounts(doses)}
+    return {column: pl.Series([*bands.labels, None]).gather(arms), AUXILIARY: bands.amounts(doses).clip(*bands.fences)}
 
 
 def _within_horizon(roles: Roles, batch: Batch) -> dict[str, Any]:
     assert roles.horizon
     times = _where(batch, has_treatment(batch, roles.T), lambda rows: rows.number(roles.Y), np.nan)
     batch.check(roles.Y, ~(times < 0), "is no time. With `event`, Y is the time from treatment: 0 or more.")
+    untimed = np.isnan(times) & has_treatment(batch, roles.T) & ~is_missing(batch.text(roles.event or "")).to_numpy()
+    fix = f"is no time, though {roles.event!r} is filled. Give the time of the event or of the last contact."
+    batch.check(roles.Y, ~untimed, fix)
     events = _flags(batch, roles, "event", ~np.isnan(times))
     return {roles.Y: times.clip(max=roles.horizon), AUXILIARY: events * (times <= roles.horizon)}
 
 
 def _flags(batch: Batch, roles: Roles, key: str, needed: np.ndarray | bool = True) -> np.ndarray:
     column, needed = getattr(roles, key), needed & has_treatment(batch, roles.T)
-    fix = f"is neither yes nor no. `{key}` must be 1 or 0 in every row: recode it."
+    fix = f"is neither yes nor no. `{key}` must be 1 or 0 in every row: recode it, with 0 where an empty cell means no."
     lenient = replace(batch, problems={})  # any word gets this message
     flags = _where(lenient, needed, lambda rows: rows.number(column, flags=True), 0)
     batch.check(column, np.isin(flags, [0, 1]), fix)

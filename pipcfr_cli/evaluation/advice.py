@@ -53,8 +53,8 @@ def _advice(result: Evaluation, decision: Decision, best: str, best_gain: Interv
 
 
 def _proviso(result: Evaluation) -> str:
-    if result.surrogacy and not result.surrogacy.checked:
-        return f", if all of the effect on {result.outcome} passes through S, which no outcome has checked"
+    if result.surrogacy and not all(arm.gap for arm in result.arms.values()):
+        return f", if all of the effect on {result.outcome} passes through S, which outcomes have not yet checked"
     if result.surrogacy:
         return f", with {result.outcome} partly predicted from S"
     if any(arm.overlap and arm.overlap.poor_share > MOSTLY for arm in result.arms.values() if arm.ate):

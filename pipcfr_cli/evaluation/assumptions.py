@@ -1,5 +1,6 @@
 """What a question asks and rests on, in plain sentences."""
 
+from pipcfr_cli.core import listing
 from pipcfr_cli.evaluation.wording import count, number, outcome_name, percent, span
 from pipcfr_cli.stats.results import Evaluation, HistoryFindings
 
@@ -11,9 +12,10 @@ def about_question(result: Evaluation) -> list[str]:
             f"The arms are doses of {result.dose}. Each stands for a band of like doses, along one smooth curve.",
             "`predict --dose` gives any other dose in the table's range.",
         ]
-    if result.horizon:
+    if result.survival:
         return [
             f"Effects are gains in {outcome_name(result)} (the restricted mean survival time).",
+            f"{percent(result.survival.ended)} of the rows were seen to have the event by then.",
             "This assumes that, among rows with the same X and arm, censoring says nothing of when the event comes.",
         ]
     if result.uptake:
@@ -40,10 +42,11 @@ def _about_history(result: Evaluation, history: HistoryFindings) -> list[str]:
         f"There, S accounts for {percent(history.explained)} of the variance that X leaves in {result.outcome}. "
         f"{percent(history.outside)} of the rows here lie where the history has none.",
     ]
-    if not history.gap_from:
+    if unchecked := [label for label, arm in result.arms.items() if not arm.gap]:
+        whose = f" of {listing(unchecked)}" * (len(unchecked) < len(result.arms))
         sentences.append(
-            f"The result rests on an assumption that no outcome has checked: all of the effect on {result.outcome} "
-            "passes through S, and S means the same in both tables."
+            f"The result rests on an assumption that outcomes have not yet checked: all of the effect{whose} on "
+            f"{result.outcome} passes through S, and S means the same in both tables."
         )
     for label, arm in result.arms.items():
         of = f" of '{label}'" * (len(result.arms) > 1)

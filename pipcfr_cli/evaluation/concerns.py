@@ -52,13 +52,14 @@ def about_training_rows(share: float) -> Iterator[str]:
         )
 
 
-def about_small_arms(levels: Mapping[str, Level]) -> Iterator[str]:
-    small = [
-        f"'{label}' has "
-        + (count(level.outcomes, "outcome") if level.outcomes < FEW_OUTCOMES else count(level.clusters, "cluster"))
-        for label, level in levels.items()
-        if level.outcomes < FEW_OUTCOMES or level.clusters < FEW_CLUSTERS
-    ]
+def about_small_arms(levels: Mapping[str, Level], by_rows: bool) -> Iterator[str]:
+    """With `by_rows`, a row counts even if it has no outcome."""
+    small = []
+    for label, level in levels.items():
+        size, noun = (level.rows, "row") if by_rows else (level.outcomes, "outcome")
+        if size < FEW_OUTCOMES or level.clusters < FEW_CLUSTERS:
+            size, noun = (level.clusters, "cluster") if level.clusters < min(size, FEW_CLUSTERS) else (size, noun)
+            small.append(f"'{label}' has {count(size, noun)}")
     if small:
         yield f"With arms this small, even the intervals are rough: {', '.join(small)}."
 
@@ -94,9 +95,9 @@ def about_arm(result: Evaluation, label: str, arm: Arm) -> Iterator[str]:
         )
     elif arm.ate is None:
         yield f"{pair}: all the weight is in one cluster, so the effect has no interval and is not reported."
-    elif arm.autoc is None:
+    elif arm.autoc is None and not arm.uptake:  # a weak offer has its own warning
         yield f"{pair}: too few held-out rows or clusters to judge who gains more. Rely on the average effect alone."
-    elif arm.autoc.high < 0:
+    elif arm.autoc and arm.autoc.high < 0:
         yield f"{pair}: the model ranks these rows worse than a random order does. Do not target with it."
     elif arm.error_saved and arm.error_saved.high < 0:
         yield f"{pair}: one effect for all fits these rows better than the sizes that the model predicts."

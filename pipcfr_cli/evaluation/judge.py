@@ -115,7 +115,7 @@ def _concerns(result: Evaluation, study: Study, sample: Sample, means: list[Mean
     deciding = [name for name in deciding if name != study.roles.cluster]
     yield from concerns.about_giveaways(deciding * (gaps.confounded < 0), sample.giving_away_outcome())
     yield from concerns.about_outlier(result.outcome, sample.dominant_outcome())
-    yield from concerns.about_small_arms(result.levels)
+    yield from concerns.about_small_arms(result.levels, by_rows=bool(result.history))
     for place, ((label, arm), mean) in enumerate(zip(result.arms.items(), means[1:], strict=True)):
         if study.roles.propensity is not None:
             yield from concerns.about_known_propensities(label, mean.surplus())

@@ -24,7 +24,7 @@ HEADLINES = {
 def headline(result: Evaluation, arm: Arm) -> str:
     if arm.verdict and arm.ate is None:
         return "This table cannot show the effect"
-    assumed = result.surrogacy and not result.surrogacy.checked
+    assumed = result.surrogacy and not arm.gap
     return HEADLINES[arm.verdict] + ", if all of the effect passes through S" * bool(assumed)
 
 

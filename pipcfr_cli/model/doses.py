@@ -12,6 +12,7 @@ from pipcfr_cli.model.file import Model
 from pipcfr_cli.model.tracing import Traced, trace
 
 BEYOND = 0.05  # of the table's range of doses: so far past it, no row is said to have had a dose
+FURTHEST_DOSE = 1.0  # likewise: so far past it, a dose is refused
 
 
 def at_doses(model: Model, typed: Sequence[str | float]) -> Model:
@@ -28,6 +29,11 @@ def at_doses(model: Model, typed: Sequence[str | float]) -> Model:
         raise InputError("--dose is given twice for one dose. Give each once.")
     carry, band = curve.weights(knots, at), study.bands.arm_of(doses)
     past = abs(at - at.clip(curve.doses[0], curve.doses[-1])) / (curve.doses[-1] - curve.doses[0])
+    if past.max() > FURTHEST_DOSE:
+        low, high = (study.bands.doses[0] + end for end in (curve.doses[0], curve.doses[-1]))
+        raise InputError(
+            f"--dose {labels[past.argmax()]} is far from the table's doses, {low:g} to {high:g}. Check its unit."
+        )
     shape_errors = np.hypot(np.interp(at, curve.doses, curve.errors), past * np.ptp(curve.shape))[1:, None]
     arm_rows = np.array(study.arm_rows)[band]
     support = (past <= BEYOND) * study.rows / arm_rows.sum()  # keeps each band's propensity over its share

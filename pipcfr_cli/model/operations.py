@@ -62,4 +62,4 @@ def shape_of(op: str, shapes: Sequence[Dims], numbers: Sequence[int]) -> Dims:
             return resized(len(numbers) - 1)
         case "slice", 1 if len(numbers) == 3 and 0 <= numbers[1] <= numbers[2] <= first[axis]:
             return resized(numbers[2] - numbers[1])
-    raise ValueError(f"{op} does not apply to arrays of shapes {shapes}")
+    raise ValueError(f"{op} does not apply to arrays of shapes {shapes}".replace(str(ROWS), "rows"))

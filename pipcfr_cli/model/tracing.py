@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class Tape:
         return value if isinstance(value, Traced) else self.x[:0].sum(0) + value
 
     def _constant(self, value: Any) -> "Traced":
-        array = np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value, np.float32, order="C")
+        array = np.array(_plain(value), np.float32, order="C")
         identity = self._known.setdefault((array.shape, array.tobytes()), len(self._known))
         traced = self._write(Step(op="constant", numbers=(identity,)), array.shape)
         self.constants[traced.number] = array
@@ -106,6 +106,20 @@ class Traced:
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
 
+    def __neg__(self) -> "Traced":
+        return -1 * self
+
+    def __pow__(self, power: float) -> "Traced":
+        return (
+            reduce(operator.mul, [self] * power) if isinstance(power, int) and power > 0 else (self.log() * power).exp()
+        )
+
+    def __gt__(self, other: Any) -> "Traced":
+        return (self - other).sign().maximum(0)
+
+    def __lt__(self, other: Any) -> "Traced":
+        return (other - self).sign().maximum(0)
+
     def __getattr__(self, name: str) -> Any:
         return partial(self._function(name), self)
 
@@ -120,7 +134,7 @@ class Traced:
         if name in (*ELEMENTWISE, "matmul"):
             return partial(self.tape.apply, name)
         if name not in COMPOSITES:
-            raise AttributeError(f"`{name}` cannot be saved in a model. Do without it, or add it to model/tracing.py.")
+            _unsupported(f"`{name}`")
         return COMPOSITES[name]
 
     def __len__(self) -> int:
@@ -130,17 +144,22 @@ class Traced:
         return (self[place] for place in range(len(self)))
 
     def __getitem__(self, index: Any) -> "Traced":
-        value, axis = self, 0
-        for part in index if isinstance(index, tuple) else (index,):
-            if part is None:
+        value, axis, parts = self, 0, index if isinstance(index, tuple) else (index,)
+        for part in parts:
+            if part is Ellipsis:
+                axis += self.dim() - sum(each is not None for each in parts)
+            elif part is None:
                 value = value.reshaped(*value.shape[:axis], 1, *value.shape[axis:])
             elif isinstance(part, int):
                 part, shape = part % value.shape[axis], value.shape[:axis] + value.shape[axis + 1 :]
                 value, axis = self.tape.apply("slice", value, numbers=[axis, part, part + 1]).reshaped(*shape), axis - 1
-            elif not isinstance(part, slice):
-                value = self.tape.apply("take", value, numbers=[axis, *part.tolist()])
-            elif (places := range(value.shape[axis])[part]) != range(value.shape[axis]):
-                value = self.tape.apply("slice", value, numbers=[axis, places.start, places.start + len(places)])
+            elif not isinstance(part, slice) or part.step:
+                places = (
+                    range(value.shape[axis])[part] if isinstance(part, slice) else np.array(_plain(part), int).tolist()
+                )
+                value = self.tape.apply("take", value, numbers=[axis, *(place % value.shape[axis] for place in places)])
+            elif (run := range(value.shape[axis])[part]) != range(value.shape[axis]):
+                value = self.tape.apply("slice", value, numbers=[axis, run.start, run.start + len(run)])
             axis += 1
         return value
 
@@ -154,7 +173,18 @@ class Traced:
     T = mT
 
     def reshaped(self, *shape: int) -> "Traced":
-        return self if shape == self.shape else self.tape.apply("reshape", self, numbers=[*shape[:-1], -1])
+        """A program reshapes only with the rows last, so they are turned there and back."""
+        if shape == self.shape:
+            return self
+        if shape[-1] != ROWS:
+            return (
+                self.reshaped(*shape[:-2], shape[-1], shape[-2]).mT if shape[-2] == ROWS else _unsupported("this shape")
+            )
+        return (
+            self.mT.reshaped(*shape)
+            if self.shape[-2:-1] == (ROWS,)
+            else self.tape.apply("reshape", self, numbers=[*shape[:-1], -1])
+        )
 
     def flatten(self, first: int, last: int) -> "Traced":
         return self.reshaped(*self.shape[:first], int(np.prod(self.shape[first : last + 1])), *self.shape[last + 1 :])
@@ -167,14 +197,24 @@ class Traced:
         ends = zip(sizes, np.cumsum(sizes).tolist(), strict=True)
         return [self[(slice(None),) * axis + (slice(end - size, end),)] for size, end in ends]
 
-    def sum(self, axis: int) -> "Traced":
-        return self.tape.apply("sum", self, numbers=[axis])
+    def sum(self, dim: int, keepdim: bool = False) -> "Traced":
+        total = self.tape.apply("sum", self, numbers=[dim % self.dim()])
+        return total[(slice(None),) * (dim % self.dim()) + (None,)] if keepdim else total
 
     def new_tensor(self, values: Any) -> np.ndarray:
         return np.asarray(values, np.float32)
 
 
-def concatenate(parts: Sequence[Any], axis: int = 0) -> Traced:
+def _unsupported(what: str) -> NoReturn:
+    raise AttributeError(f"{what} cannot be saved in a model. Do without it, or add it to model/tracing.py.")
+
+
+def _plain(value: Any) -> Any:
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
+
+
+def concatenate(parts: Sequence[Any], dim: int = 0) -> Traced:
+    axis = dim % len(parts[0].shape)
     tape = next(part.tape for part in parts if isinstance(part, Traced))
     parts = [tape.for_each_row(part) for part in parts if part.shape[axis]] or parts[:1]
     return tape.apply("concatenate", *parts, numbers=[axis]) if len(parts) > 1 else parts[0]
@@ -188,15 +228,17 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "index_select": lambda x, axis, places: x[(slice(None),) * axis + (places,)],
     "zeros_like": lambda x: x.tape.for_each_row(np.zeros([1 if size == ROWS else size for size in x.shape])),
     "ones_like": lambda x: x.zeros_like() + 1,
-    "mean": lambda x, axis: x.sum(axis) / x.shape[axis],
+    "mean": lambda x, dim, keepdim=False: x.sum(dim, keepdim) / x.shape[dim],
     "prod": lambda x, axis: reduce(operator.mul, x.split([1] * x.shape[axis], axis) or [x.sum(0)[None] + 1]).sum(axis),
-    "clamp": lambda x, low, high: x.maximum(low).minimum(high),
+    "clamp": lambda x, min=-np.inf, max=np.inf: x.maximum(min).minimum(max),
+    "pow": operator.pow,
+    "linear": lambda x, weight, bias=None: x @ weight.T + (0 if bias is None else bias),
     "copysign": lambda x, like: x.abs() * like.sign(),
     "addcmul": lambda start, a, b: start + a * b,
     **dict.fromkeys(("addmm", "baddbmm"), lambda start, a, b: start + a @ b),
-    "sigmoid": lambda x: 1 / (1 + (-1 * x).exp()),
+    "sigmoid": lambda x: 1 / (1 + (-x).exp()),
     "logit": lambda x: (x / (1 - x)).log(),
-    "silu": lambda x: x / (1 + (-1 * x).exp()),
+    "silu": lambda x: x / (1 + (-x).exp()),
     "elu": lambda x, alpha=1: x.maximum(0) + alpha * x.minimum(0).expm1(),
     "relu": lambda x: x.maximum(0),
 }

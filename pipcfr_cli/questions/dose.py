@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pipcfr_cli.encoding import Study
 from pipcfr_cli.encoding.doses import MASS
+from pipcfr_cli.encoding.rows import CLUSTERS
 from pipcfr_cli.engine import Job, Prediction, Rows
 from pipcfr_cli.engine.store import as_array
 from pipcfr_cli.nuisance import Scores
@@ -26,9 +27,10 @@ from pipcfr_cli.stats.results import Evaluation
 KNOTS = 10  # of the curve's spline, evenly spaced by rank
 GRID = 101  # doses at which the curve is kept
 ROUGHNESS = (0.0, 0.03, 0.1, 0.3, 1.0, 3.0)  # prior spreads of its bends, in standard deviations of Y
-RANK, LINE, EDGES = 0, 1, slice(2, 5)  # places in the basis
-EDGE = 0.04  # of the rows, within which a curve may rise steeply, as a root does
-EDGE_SPREAD = 0.5  # of the change over a standard deviation of the dose; so an edge is never taken on trust
+RANK, LINE, EDGES = 0, 1, slice(2, 6)  # places in the basis
+EDGE, BRINK = 0.04, 0.006  # shares of the rows, within which a curve may rise steeply, as a root or a logarithm does
+EDGE_SPREADS = (0.4, 1.5)  # of the change over a standard deviation of the dose; an edge is never taken on trust
+STEEP_EDGE = 1.5  # in standard deviations of Y, for a curve that has done all its rising there
 SLOPE_SPREAD = 3.0  # likewise, for each standard deviation of the dose: in effect no prior
 
 
@@ -44,6 +46,7 @@ class DoseBasis:
         rank, line = interpolated_rank(dose / unit, distinct / unit), dose / unit
         edges = [
             (-rank / EDGE).exp(),
+            (-rank / BRINK).exp(),
             ((rank - 1) / EDGE).exp(),
             (dose != 0).float() * self.has_mass,
             line.square() / 4,
@@ -138,12 +141,16 @@ def fit_curve(covariates: Covariates, basis: DoseBasis) -> tuple[Tensor, Tensor]
     both = torch.cat([values, rows.y[None]])
     both = (both - fit_ridge([known], both, weight, None)(known)).double() * (weight / weight[weight > 0].mean()).sqrt()
     gram = (both @ both.T).cpu()
-    explained = gram[-1, :-1] @ torch.linalg.pinv(gram[:-1, :-1], rtol=1e-8, hermitian=True) @ gram[:-1, -1]
-    noise = ((gram[-1, -1] - explained) / (weight > 0).sum().cpu()).clamp_min(1e-6)
-    spreads = torch.tensor(ROUGHNESS)[:, None].repeat(1, len(values))
-    spreads[:, EDGES] = spreads[:, EDGES] / 4 + EDGE_SPREAD * abs(
-        float(gram[LINE, -1] / gram[LINE, LINE].clamp_min(EPS))
+    residual = (
+        both[-1] - (gram[-1, :-1] @ torch.linalg.pinv(gram[:-1, :-1], rtol=1e-8, hermitian=True)).to(both) @ both[:-1]
     )
+    by_cluster = sum_by(rows.cluster, both[RANK] * residual, CLUSTERS).square().sum() / both[RANK].square().sum()
+    noise = max(float(residual[weight > 0].square().mean()), float(by_cluster), 1e-6)
+    slope = abs(float(gram[RANK, -1] / gram[RANK, RANK].clamp_min(EPS))) / 12**0.5
+    edge_spreads = torch.tensor([*(slope * each for each in EDGE_SPREADS), STEEP_EDGE])
+    sizes, edges = torch.cartesian_prod(torch.tensor(ROUGHNESS), edge_spreads).split(1, 1)
+    spreads = sizes.repeat(1, len(values))
+    spreads[:, EDGES] = sizes / 4 + edges
     spreads[:, LINE] = SLOPE_SPREAD
     found = average((gram / noise)[None], [Prior(1.0, spread, 0 * spread) for spread in spreads])
     return found.coefficients[0].to(values), found.covariance.to(values)

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from pipcfr_cli.encoding import Study
-from pipcfr_cli.engine import Job, Rows
+from pipcfr_cli.engine import Job, Prediction, Rows
 from pipcfr_cli.engine.store import as_array
 from pipcfr_cli.questions.base import Question
 from pipcfr_cli.questions.covariates import Covariates
-from pipcfr_cli.regression import Chunk, Surface, pick, sum_by
+from pipcfr_cli.regression import Chunk, Surface, pick, sum_by, weighted_mean
 from pipcfr_cli.stats.overlap import propensity_floor
 from pipcfr_cli.stats.results import Evaluation, Survival
 
@@ -26,6 +26,9 @@ POWERS = (1.0, 1.15, 1.3, 1.6)  # of the relative hazard, since a first fit besi
 BASELINE_STEPS = 5
 MOST_HAZARD = 0.999
 LEAST_FOLLOWED = 0.02  # smaller probabilities of being followed so long are raised to this in a divisor
+SELDOM_FOLLOWED = 0.1  # below this probability, a row's later time is partly extrapolated
+UNSEEN_EFFECT = 0.3  # of that time: the standard deviation of the effect on it
+NOTABLE = 0.05  # a share of rows that gets a warning
 
 Risks = Callable[[Rows], tuple[Tensor, Tensor]]
 """[rows, cells] whether each row was at risk in each cell, and [rows] whether it happened in the last of those."""
@@ -97,6 +100,9 @@ class Event(Question):
         at_risk, happened = self._event_risks(rows)
         ended = (last_of(at_risk) & happened[:, None]).float()
         self._typical = torch.where(ended.any(0), rows.y @ ended / ended.sum(0), self._knots[1:])  # event in each cell
+        self._seldom, unseen = self._unseen_time(self._sample)
+        self.allowance = (UNSEEN_EFFECT * weighted_mean(unseen, self._sample.rows.weight)).square()
+        self._row_variance = UNSEEN_EFFECT**2 * weighted_mean(unseen.square(), self._sample.rows.weight)
         return replace(job, store=job.store.rewritten(lambda rows: {"y": self._pseudo_outcomes(rows)}))
 
     def _event_risks(self, rows: Rows) -> tuple[Tensor, Tensor]:
@@ -115,6 +121,17 @@ class Event(Question):
     def _followed(self, chunk: Chunk) -> Tensor:
         """[rows, cells] 1 over the probability of being followed into each cell, for the rows that were."""
         return self._event_risks(chunk.rows)[0] / (1 - self._censoring(chunk)).cumprod(1).clamp_min(LEAST_FOLLOWED)
+
+    def _unseen_time(self, chunk: Chunk) -> tuple[float, Tensor]:
+        """The share of rows whose kind is almost never followed to the horizon, and each row's expected time that is
+        thus never seen."""
+        lacking = 1 - ((1 - self._censoring(chunk)).cumprod(1) / SELDOM_FOLLOWED).clamp_max(1).square()
+        unseen = (lacking * (1 - self._event(chunk)).cumprod(1)) @ self._knots.diff()
+        return float(weighted_mean(lacking[:, -1], chunk.rows.weight)), unseen
+
+    def completed(self, prediction: Prediction, x: Tensor, fold: Tensor | None = None) -> Prediction:
+        errors = prediction.errors
+        return replace(prediction, errors=None if errors is None else (errors.square() + self._row_variance).sqrt())
 
     def _pseudo_outcomes(self, rows: Rows) -> Tensor:
         """The expected time, plus each cell's weighted news about it. With no censoring, that is the time itself."""
@@ -140,7 +157,13 @@ class Event(Question):
             (1 - ended / sum_by(rows.arm, followed, arms).clamp_min(1e-9)).cumprod(1), (1, 0), value=1
         )
         result.horizon = self.study.roles.horizon
+        if self._seldom >= NOTABLE:
+            result.warnings.append(
+                f"{self._seldom:.0%} of the rows are of a kind that is almost never followed to the horizon. Their "
+                "later time is extrapolated, so the intervals are wider. A shorter `horizon` needs less of that."
+            )
         result.survival = Survival(
+            ended=float(weighted_mean(happened.float(), rows.weight * rows.observed)),
             times=[float(f"{time:.5g}") for time in [0, *unit.predicted(as_array(self._knots[1:]))]],
             shares=dict(zip(self.study.arms, shares.double().round(decimals=4).tolist(), strict=True)),
         )

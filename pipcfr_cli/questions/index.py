@@ -20,6 +20,7 @@ PRIOR_ROWS = 25.0  # of no effect, for each regressor: a slope that the history 
 LEAST_UNIT = 0.1  # rare flags are not blown up
 RARE = 0.005  # of the history's rows lie beyond its support
 MARGIN = 1.5  # on the squared distance at which that begins
+UNLIKE = 0.35  # a shift in standard deviations, or the logarithm of a ratio of them, beyond what chance gives
 DIRECTIONS = 4  # of S, along which an effect is taken to vary
 
 
@@ -57,6 +58,7 @@ class IndexCheck:
     explained: float  # of the variance that X leaves in Y, by S
     outside: float  # the share of the experiment's rows that lie where the history has none
     outside_along: int  # the encoded column, of X and then S, on which they stand out most
+    unlike: list[int]  # the encoded columns of S on which the controls clearly differ from the history
     carried: Tensor  # [arms - 1, s] the part of each effect that goes through each encoded column of S
 
 
@@ -99,6 +101,7 @@ class Index:
     def check(self, experiment: Nuisance) -> IndexCheck:
         """`experiment` has the index as its outcome."""
         sample, past, weight = experiment.features.stream.common(with_s=True), self._values, self._weight
+        sample = sample.only(sample.rows.observed)
         rows, x, sources = sample.rows, sample.inputs.blocks[0], self._regressors.sources
         values = self._regressors(self._regressors.factors.inputs(torch.cat([x.T, rows.s], 1)))[0]
         effects = effects_on(values, functional.pad(sources >= len(x), (0, 1), value=True), sample, experiment)
@@ -112,7 +115,11 @@ class Index:
         far = distances.sum(0) > MARGIN * usual.sum(0).quantile(1 - RARE)
         slopes = self._solve(past[:-1] @ (weight * self._rows.y))
         signal = float((rows.y - pick(experiment.outcomes(sample), rows.arm)).square().mean())
+        controls = values[len(x) : len(x) + rows.s.shape[1], rows.arm == 0]
+        rescaled = (spread(controls) / spread(past[len(x) : len(x) + rows.s.shape[1]]))[:, 0].log().abs()
+        unlike = torch.maximum(rescaled, controls.mean(1).abs()) > UNLIKE + 3 / max(controls.shape[1], 1) ** 0.5
         return IndexCheck(
+            unlike=unlike.nonzero().flatten().tolist(),
             variance=sum_by(self._rows.cluster, influence, CLUSTERS).square().sum(0)
             + noise * PRIOR_ROWS * direction.square().sum(0),
             relative_variance=min(DIRECTIONS * noise / max(len(weight) * signal, EPS), 1.0),

@@ -214,6 +214,7 @@ class TrainingAccount(Finding):
 
 
 class Survival(Finding):
+    ended: float  # the share of rows that were seen to have the event within the horizon
     times: list[float]
     shares: dict[str, list[float]]  # by arm: of the rows that would be free of the event at each time
 
