@@ -88,8 +88,10 @@ def test_doses_may_be_compared_with_one_in_the_middle():
 def test_a_curve_carries_its_own_shape_exactly_and_its_knots_as_they_are():
     grid, knots = np.linspace(0, 10, 41), np.array([0, 2.5, 5, 7.5])
     curve = DoseCurve(doses=grid, shape=np.sqrt(grid), errors=[])
-    assert curve.weights(knots, grid) @ (1 - 3 * np.sqrt(knots)) == pytest.approx(1 - 3 * np.sqrt(grid))
-    assert curve.weights(knots, knots) == pytest.approx(np.eye(4))
+    weights, offsets = curve.carry(knots, grid)
+    assert weights @ (1 + np.sqrt(knots)) + offsets == pytest.approx(1 + np.sqrt(grid))
+    assert weights @ (3 * np.sqrt(knots)) + offsets == pytest.approx(3 * np.sqrt(grid), abs=0.05)
+    assert np.column_stack(curve.carry(knots, knots)) == pytest.approx(np.eye(4, 5))
 
 
 def offers(strength=2.0, two_sided=True, seed=0, rows=ROWS):

@@ -27,7 +27,7 @@ def at_doses(model: Model, typed: Sequence[str | float]) -> Model:
     at, knots = study.bands.amounts(doses), np.array(study.amounts)
     if len(set(at[1:])) < len(typed):
         raise InputError("--dose is given twice for one dose. Give each once.")
-    carry, band = curve.weights(knots, at), study.bands.arm_of(doses)
+    (carry, offsets), band = curve.carry(knots, at), study.bands.arm_of(doses)
     past = abs(at - at.clip(curve.doses[0], curve.doses[-1])) / (curve.doses[-1] - curve.doses[0])
     if past.max() > FURTHEST_DOSE:
         low, high = (study.bands.doses[0] + end for end in (curve.doses[0], curve.doses[-1]))
@@ -41,7 +41,7 @@ def at_doses(model: Model, typed: Sequence[str | float]) -> Model:
     def predict(x: Traced) -> dict[str, Any]:
         outputs = x.tape.replay(model.program)
         found = {
-            "outcomes": carry @ outputs["outcomes"],
+            "outcomes": carry @ outputs["outcomes"] + offsets[:, None],
             "propensities": outputs["propensities"][band] * support[:, None],
         }
         if "errors" in outputs:

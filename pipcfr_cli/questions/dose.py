@@ -86,7 +86,7 @@ class Dose(Question):
             return (between * (covariance @ between)).sum(0).clamp_min(0).sqrt()
 
         self.curve = curve.model_copy(update={"errors": shape_errors(amounts, grid).tolist()})
-        self._carry = dose.new_tensor(curve.weights(as_array(centres), as_array(amounts)))  # [doses, bands]
+        self._carry, self._offsets = map(dose.new_tensor, curve.carry(as_array(centres), as_array(amounts)))
         self.allowance = shape_errors(centres, amounts).square()
         self.allowance = self.allowance[1:] + self.allowance[0]
         loadings = (coefficients + slope) @ (basis(centres[1:]) - basis(centres[:1]))
@@ -100,15 +100,15 @@ class Dose(Question):
 
     def scores(self, rows: Rows) -> Scores:
         scores = super().scores(rows)
-        return replace(scores, robust=scores.robust @ self._carry.T)
+        return replace(scores, robust=scores.robust @ self._carry.T + self._offsets)
 
     def averages(self, found: list[float]) -> list[float]:
-        return (self._contrasts @ self._contrasts.new_tensor(found)).tolist()
+        return (self._contrasts @ self._contrasts.new_tensor(found) + self._offsets[1:] - self._offsets[0]).tolist()
 
     def completed(self, prediction: Prediction, x: Tensor, fold: Tensor | None = None) -> Prediction:
         errors = prediction.errors
         errors = None if errors is None else ((errors @ self._contrasts.abs().T).square() + self.allowance).sqrt()
-        return Prediction(prediction.outcomes @ self._carry.T, errors)
+        return Prediction(prediction.outcomes @ self._carry.T + self._offsets, errors)
 
     @property
     def _contrasts(self) -> Tensor:
@@ -141,11 +141,7 @@ def fit_curve(covariates: Covariates, basis: DoseBasis) -> tuple[Tensor, Tensor]
     both = torch.cat([values, rows.y[None]])
     both = (both - fit_ridge([known], both, weight, None)(known)).double() * (weight / weight[weight > 0].mean()).sqrt()
     gram = (both @ both.T).cpu()
-    residual = (
-        both[-1] - (gram[-1, :-1] @ torch.linalg.pinv(gram[:-1, :-1], rtol=1e-8, hermitian=True)).to(both) @ both[:-1]
-    )
-    by_cluster = sum_by(rows.cluster, both[RANK] * residual, CLUSTERS).square().sum() / both[RANK].square().sum()
-    noise = max(float(residual[weight > 0].square().mean()), float(by_cluster), 1e-6)
+    noise = max(noise_of(both, gram, rows, covariates.job.store.clustered), 1e-6)
     slope = abs(float(gram[RANK, -1] / gram[RANK, RANK].clamp_min(EPS))) / 12**0.5
     edge_spreads = torch.tensor([*(slope * each for each in EDGE_SPREADS), STEEP_EDGE])
     sizes, edges = torch.cartesian_prod(torch.tensor(ROUGHNESS), edge_spreads).split(1, 1)
@@ -154,3 +150,13 @@ def fit_curve(covariates: Covariates, basis: DoseBasis) -> tuple[Tensor, Tensor]
     spreads[:, LINE] = SLOPE_SPREAD
     found = average((gram / noise)[None], [Prior(1.0, spread, 0 * spread) for spread in spreads])
     return found.coefficients[0].to(values), found.covariance.to(values)
+
+
+def noise_of(both: Tensor, gram: Tensor, rows: Rows, clustered: bool) -> float:
+    """`both` is the basis and then Y. A spline could fit whole clusters, so their noise is what a line leaves."""
+    terms = slice(LINE + 1 if clustered else -1)
+    slopes = gram[-1, terms] @ torch.linalg.pinv(gram[terms, terms], rtol=1e-8, hermitian=True)
+    residual = both[-1] - slopes.to(both) @ both[terms]
+    by_row = residual[rows.observed].square().mean()
+    by_cluster = sum_by(rows.cluster, both[RANK] * residual, CLUSTERS).square().sum() / both[RANK].square().sum()
+    return float(by_row.maximum(by_cluster))

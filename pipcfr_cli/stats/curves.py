@@ -13,12 +13,14 @@ class DoseCurve(BaseModel):
     shape: list[float]
     errors: list[float]  # standardised, of the shape's departure from straight lines between the arms
 
-    def weights(self, knots: np.ndarray, at: np.ndarray) -> np.ndarray:
-        """[at, knots]: kriging with the shape as a drift. A response in proportion to the shape is carried exactly,
-        and what is left goes straight between the knots."""
-        shape, straight = np.interp(knots, self.doses, self.shape), linear_weights(knots, at)
-        departure, centred = np.interp(at, self.doses, self.shape) - straight @ shape, shape - shape.mean()
-        return straight + np.outer(departure, centred / max(centred @ centred, 1e-24))
+    def carry(self, knots: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Weights [at, knots] and offsets [at], by kriging with the shape as a drift. Where the shape departs from
+        straight lines between the knots, a response does too: in its own proportion, as far as the knots show that."""
+        shape, wanted = (np.interp(doses, self.doses, self.shape) for doses in (knots, at))
+        straight, centred = linear_weights(knots, at), shape - shape.mean()
+        departure = wanted - straight @ shape
+        weights = straight + np.outer(departure / (centred @ centred + departure**2).clip(1e-24), centred)
+        return weights, wanted - weights @ shape
 
 
 def linear_weights(knots: np.ndarray, at: np.ndarray) -> np.ndarray:
