@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pipcfr_cli.encoding.rows import CLUSTERS
 from pipcfr_cli.engine import Rows
-from pipcfr_cli.regression import Chunk, Inputs, indicators, standardised, sum_by
+from pipcfr_cli.regression import Chunk, Inputs, indicators, pick, standardised, sum_by
 from pipcfr_cli.regression.factors import Factors
 from pipcfr_cli.regression.inputs import strongest
 from pipcfr_cli.regression.logs import Logs, find_logs
@@ -22,7 +22,8 @@ LEAST_PROPENSITY = 0.1  # of an arm's share: the smoother is linear, and may go 
 
 @dataclass(frozen=True)
 class Pilot:
-    """Its rows are the expected outcome; polynomials in the prognosis, its rank (Hansen, 2008); and log odds."""
+    """Its rows are the expected outcome; polynomials in the prognosis, its rank (Hansen, 2008); log odds; and those
+    again, but never held out."""
 
     logs: Logs  # of Y
     outcome: Smoother
@@ -34,11 +35,14 @@ class Pilot:
     def __call__(self, inputs: Inputs) -> Tensor:
         expected = self.outcome(inputs)
         prognosis = legendre(2 * interpolated_rank(expected[0], self.quantiles) - 1)
-        return torch.cat([expected, prognosis, self.odds(inputs)])
+        fits = self.treatment.fitted(inputs, slice(1 if inputs.fold is None else None))
+        asked = fits[0] if inputs.fold is None else pick(fits[1:], inputs.fold)
+        return torch.cat([expected, prognosis, self.odds(asked), self.odds(fits[0])])
 
-    def odds(self, inputs: Inputs) -> Tensor:
+    def odds(self, propensities: Tensor) -> Tensor:
+        """The log odds of the smoother's `propensities`, over those of the shares."""
         low, high = LEAST_PROPENSITY * self.shares, 1 - LEAST_PROPENSITY * (1 - self.shares)
-        return self.treatment(inputs).clamp(low, high).logit() - self.shares.logit()
+        return propensities.clamp(low, high).logit() - self.shares.logit()
 
     def residual(self, rows: Rows, expected: Tensor) -> Tensor:
         """On the scale that the pilot sees Y in."""

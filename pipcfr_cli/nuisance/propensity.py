@@ -33,11 +33,13 @@ class Propensity:
         return propensities / propensities.sum(0).clamp_min(1e-30)
 
     def from_all_rows(self, inputs: Inputs) -> Tensor:
-        """[arms, rows] from X and its factors. Surfaces take these as an input: held-out propensities
-        would bring their noise into the outcome's model, and noise that the two models share is bias in the scores."""
-        inputs = Inputs(inputs.blocks[:PILOT])
-        odds = torch.cat([inputs.zeros(1 + DEGREE), self.pilot.odds(inputs)])  # all that they use of the pilot
-        return self.propensities(inputs.plus(odds))
+        """[arms, rows]. Surfaces take these as an input: held-out propensities would bring their noise into the
+        outcome's model, and noise that the two models share is bias in the scores."""
+        return self._given_odds(Inputs(inputs.blocks[:PILOT]), inputs.blocks[PILOT][-len(self.surfaces) :])
+
+    def _given_odds(self, inputs: Inputs, odds: Tensor) -> Tensor:
+        """From X and its factors, and the log odds: all that the surfaces use of the pilot."""
+        return self.propensities(inputs.plus(torch.cat([inputs.zeros(1 + DEGREE), odds])))
 
     def inputs(self, x: Tensor, fold: Tensor | None = None) -> Inputs:
         """Every block before the learned ones, for new rows [rows, x]. The adjustment is 0: only training knows it."""
@@ -48,7 +50,8 @@ class Propensity:
 
     def predict(self, x: Tensor) -> Tensor:
         """[arms, rows] for rows [rows, x]."""
-        return self.from_all_rows(self.factors.inputs(x))
+        inputs = self.factors.inputs(x)
+        return self._given_odds(inputs, self.pilot.odds(self.pilot.treatment(inputs)))
 
 
 def unanswered(support: Tensor) -> Tensor:

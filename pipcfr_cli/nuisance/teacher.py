@@ -49,7 +49,8 @@ class PostFeatures:
         return self.visible is None or bool(self.visible.all())
 
     def block(self, chunk: Chunk) -> Tensor:
-        s = chunk.rows.s.T if self.visible is None else chunk.rows.s.T * self.visible
+        s = chunk.rows.s.T.contiguous()
+        s = s if self.visible is None else s * self.visible
         return torch.cat([self.axes @ s, s])
 
     def inputs(self, chunk: Chunk) -> Inputs:

@@ -175,10 +175,11 @@ class ChunkStream:
         rows = [chunk.rows if with_s else replace(chunk.rows, s=chunk.rows.s[:, :0]) for chunk in parts]
         return Chunk(joined(rows, torch.cat), Inputs(tuple(torch.cat(block, 1) for block in blocks)))
 
-    def everything(self) -> Iterator[Chunk]:
+    def everything(self, limit: int | None = None) -> Iterator[Chunk]:
+        """All the rows, or a fixed sample of `limit`."""
         if self.sample_rows == self.store.rows:
             return iter(self.sample)
-        return map(self.recalled, chunks(self.store, None, self.with_s))
+        return map(self.recalled, chunks(self.store, limit, self.with_s))
 
     @cached_property
     def head(self) -> Tensor:

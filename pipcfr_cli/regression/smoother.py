@@ -42,6 +42,11 @@ class Lines:
     def __call__(self, inputs: Inputs) -> Tensor:
         return inputs.take(self.places).sub_(self.mean).div_(self.spread)
 
+    def only(self, chosen: Tensor) -> "Lines":
+        """`chosen` are places among these, on the CPU."""
+        rows = uploaded(chosen, self.mean.device)
+        return Lines(torch.tensor(self.places)[chosen], self.mean[rows], self.spread[rows])
+
     @cached_property
     def places(self) -> list[int]:
         return self.columns.tolist()
@@ -74,16 +79,35 @@ class Smoother:
 
     def __call__(self, inputs: Inputs) -> Tensor:
         """[targets, rows]; held out if the inputs say so."""
-        fits, width = slice(1) if inputs.fold is None else slice(1, None), len(self.lines.columns)
+        if inputs.fold is None:
+            return self.fitted(inputs, slice(1))[0]
+        return pick(self.fitted(inputs, slice(1, None)), inputs.fold)
+
+    def fitted(self, inputs: Inputs, fits: slice) -> Tensor:
+        """[fits, targets, rows]; the first fit is to all rows, and the others each leave out a fold."""
         slopes, values = (part[fits] for part in self._straight)
         values = values + inputs.zeros(1)
         for block in inputs.blocks:
             if slopes.shape[2]:
                 values = values + applied(slopes[..., : len(block)], block[: slopes.shape[2]])
                 slopes = slopes[..., len(block) :]
-        if len(self.waves.phases):
-            values = values + applied(self.ridge.coefficients[fits, :, width:], self.waves(self.leading(inputs)))
-        return values[0] if inputs.fold is None else pick(values, inputs.fold)
+        coefficients = self.ridge.coefficients[fits, :, len(self.lines.columns) :]
+        for run, leading, waves in self._runs_of_waves:
+            values = values + applied(coefficients[..., run], waves(leading(inputs)))
+        return values
+
+    @cached_property
+    def _runs_of_waves(self) -> list[tuple[slice, Lines, Waves]]:
+        """The waves of all the leading inputs, and then the many of only a few, each with just their own inputs."""
+        frequencies, phases = self.waves.frequencies, self.waves.phases
+        uses = (frequencies != 0).cpu()
+        of_all = int(uses.all(1).cumprod(0).sum())
+        runs = []
+        for run in (slice(0, of_all), slice(of_all, len(uses))):
+            if len(own := uses[run].any(0).nonzero().flatten()):
+                waves = Waves(frequencies[run, uploaded(own, phases.device)], phases[run])
+                runs.append((run, self.leading.only(own), waves))
+        return runs
 
     @cached_property
     def _straight(self) -> tuple[Tensor, Tensor]:

@@ -16,6 +16,7 @@ from pipcfr_cli.regression.sparse.terms import MAX_ORDER, Basis, Product, Spline
 
 STEMS, PROPOSALS = 80, 24  # in one round; they bound its cost
 LEAST_EVIDENCE = {1: 1.0, 2: 4.0, 3: 5.0}  # the log Bayes factor that earns a trial, by the order of the term
+ROUNDING = 1e-4  # of a line's variance: all that is left of a V that is flat, as an even flag's is
 
 Stem = tuple[Product, int]
 """A product that one more shape may extend, and its slot."""
@@ -43,12 +44,15 @@ def screen(residuals: Sequence[PartialResidual], lines: Sequence[Spline], team: 
     centre = uploaded([line.low + line.mean for line in lines], team.device)[:, None]
     sums = torch.zeros((), device=team.device)
     for part in residuals:
-        straight = part.inputs.take(columns).sub_(centre)
-        folded = straight.abs()
-        folded -= folded.mean(1, keepdim=True)
         weighted = (part.channels * part.residual).T
-        parts = [straight @ weighted, folded @ weighted]
-        sums = sums + torch.stack([*parts, *(shape.square_() @ weighted.square() for shape in (straight, folded))])
+        squares, shape = weighted.square(), part.inputs.take(columns).sub_(centre)  # one wide copy, changed in place
+        line_score = shape @ weighted
+        mean = shape.abs_().mean(1, keepdim=True)
+        vee_score, cross = shape @ weighted - mean * weighted.sum(0), shape @ squares
+        line_variance = shape.square_() @ squares
+        vee_variance = line_variance - 2 * mean * cross + mean.square() * squares.sum(0)
+        vee_variance = vee_variance.maximum(ROUNDING * line_variance)
+        sums = sums + torch.stack([line_score, vee_score, line_variance, vee_variance])
     score, variance = team.sum(sums).cpu().mT.split(2)
     return score.square() / variance.clamp_min(1e-9)
 

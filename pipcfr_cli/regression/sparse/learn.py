@@ -19,6 +19,7 @@ from pipcfr_cli.regression.task import Task
 ROUNDS, EARLY_ROUNDS = 6, 4  # of growth, at most; and of those, on a part of a long sample
 EARLY_ROWS = 32_000  # that part, where the sample has over twice as many
 PLAIN_TO_SEE = 40.0  # in chi-square: after a round that gains less, that part is no longer enough
+BEYOND_SEARCH = 16  # times the searched rows: the terms that they missed outweigh what more rows could add
 SETTLED = 5.0  # a step that moves the fit by less chi-square than this is the last
 FEW_ROWS = 2000  # below this, further steps cost nothing
 NOISE_FLOOR = 1e-5  # of the target's variance
@@ -189,7 +190,9 @@ class Learner:
         """One more step, on all rows, and on all but each fold."""
         surface, likelihood, stream = self.surface(iterate), self.likelihood, self.task.stream
         sample_will_do = stream.sample_rows == stream.store.rows or not self.task.on_all_rows
-        cases = likelihood.sample if sample_will_do else map(likelihood.cases, stream.everything())
+        cases = (
+            likelihood.sample if sample_will_do else map(likelihood.cases, stream.everything(BEYOND_SEARCH * self.rows))
+        )
         sums = likelihood.sums(surface, cases, by_fold=True)
         iterate, posterior = self.solve(iterate, sums)
 
