@@ -17,7 +17,7 @@ from pipcfr_cli.regression.factors import EXACT_WIDTH, principal_axes
 from pipcfr_cli.regression.levels import Residuals, effect_variance, fit_levels, intraclass_correlation
 from pipcfr_cli.regression.logs import find_logs, ranks
 from pipcfr_cli.regression.noise import fit_noise
-from pipcfr_cli.regression.ridge import fit_ridge
+from pipcfr_cli.regression.ridge import fit_ridge, gram_by_fold, gram_of
 
 
 def normal(*shape, seed=0):
@@ -135,3 +135,11 @@ def test_the_variance_of_groups_own_effects_is_found_only_where_there_is_one():
     found = effect_variance(group, arm, noise + arm * effects[group], 2)
     assert found.item() == pytest.approx(effects.square().mean().item(), rel=0.15)
     assert effect_variance(group, arm, noise + effects[group], 2).item() == 0
+
+
+@pytest.mark.parametrize("columns", [1, 33, 300])
+def test_a_gram_matrix_made_in_strips_and_by_fold_is_the_plain_product(columns):
+    values, fold = torch.from_numpy(np.random.default_rng(0).normal(size=(columns, 50))), torch.arange(50) % 4
+    torch.testing.assert_close(gram_of(values), values @ values.T)
+    wanted = [values[:, fold == own] @ values[:, fold == own].T for own in range(5)]  # the last fold is empty
+    torch.testing.assert_close(gram_by_fold(values, fold), torch.stack(wanted))

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 from scipy import special, stats
+from studies import make_job, study
 
-from pipcfr_cli.regression import Inputs, Surface
+from pipcfr_cli.regression import ChunkStream, Inputs, Surface, inputs
 from pipcfr_cli.regression.inputs import pick
 from pipcfr_cli.regression.sparse.mixtures import SLABS, Mixtures
 from pipcfr_cli.regression.sparse.posterior import Problem, shrink
@@ -84,3 +85,17 @@ def test_shrinkage_is_least_squares_on_free_and_clear_terms_and_drops_the_rest()
     np.testing.assert_allclose(found.mean[0, :2], np.linalg.lstsq(design[:, :2], y)[0], atol=0.01)
     torch.testing.assert_close(found.covariance[0, :2, :2], precision[:2, :2].inverse(), rtol=0.15, atol=0)
     assert found.included[0, 1] > 0.99 and found.mean[0, 2:].abs().max() < 0.01
+
+
+@pytest.mark.parametrize(("room", "remade"), [(1000, 0), (400, 200)])
+def test_a_stream_makes_a_block_again_only_for_rows_that_it_has_no_room_for(tmp_path, monkeypatch, room, remade):
+    monkeypatch.setattr(inputs, "CHUNK_ROWS", {"cpu": 100})
+    monkeypatch.setattr(inputs, "SAMPLE_ROWS", 200)
+    monkeypatch.setattr(inputs, "KEPT_CELLS", room)
+    store, made = make_job(tmp_path, study(800)).store, []
+    stream = ChunkStream.over(store).plus(lambda chunk: made.append(len(chunk.rows)) or 2 * chunk.rows.y[None])
+    list(stream.everything())
+    made.clear()
+    again = torch.cat([chunk.inputs.blocks[1][0] for chunk in stream.everything()])
+    assert torch.equal(again, 2 * store.sample(800).y)
+    assert sum(made) == remade

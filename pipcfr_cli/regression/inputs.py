@@ -170,7 +170,8 @@ class ChunkStream:
         size = common_rows(self.store, with_s)
         if self.store.team.size > 1:
             return self.chunk(self.store.sample(size, with_s))
-        parts = self.sample[: chunks_for(self.sample, size)]
+        ends = accumulate(len(chunk.rows) for chunk in self.sample)
+        parts = self.sample[: 1 + sum(end < size for end in ends)]
         blocks = zip(*(chunk.inputs.blocks for chunk in parts), strict=True)
         rows = [chunk.rows if with_s else replace(chunk.rows, s=chunk.rows.s[:, :0]) for chunk in parts]
         return Chunk(joined(rows, torch.cat), Inputs(tuple(torch.cat(block, 1) for block in blocks)))
@@ -192,11 +193,6 @@ class ChunkStream:
         """Enough rows to average a surface over."""
         some = uploaded(self.head[:, :: -(-self.head.shape[1] // AVERAGED_ROWS)], self.store.team.device)
         return Inputs(some.split([len(block) for block in self.sample[0].inputs.blocks]))
-
-
-def chunks_for(sample: list[Chunk], rows: float) -> int:
-    """How many of the first chunks it takes to hold this many rows."""
-    return 1 + sum(end < rows for end in accumulate(len(chunk.rows) for chunk in sample))
 
 
 def common_rows(store: Store, with_s: bool) -> int:

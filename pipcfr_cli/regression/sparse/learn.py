@@ -16,9 +16,7 @@ from pipcfr_cli.regression.sparse.terms import Basis, Family, Term
 from pipcfr_cli.regression.sparse.uncertainty import with_uncertainty
 from pipcfr_cli.regression.task import Task
 
-ROUNDS, EARLY_ROUNDS = 6, 4  # of growth, at most; and of those, on a part of a long sample
-EARLY_ROWS = 32_000  # that part, where the sample has over twice as many
-PLAIN_TO_SEE = 40.0  # in chi-square: after a round that gains less, that part is no longer enough
+ROUNDS = 6  # of growth, at most
 BEYOND_SEARCH = 16  # times the searched rows: the terms that they missed outweigh what more rows could add
 SETTLED = 5.0  # a step that moves the fit by less chi-square than this is the last
 FEW_ROWS = 2000  # below this, further steps cost nothing
@@ -43,7 +41,6 @@ class Iterate:
     kept: dict[Term, float] = field(default_factory=dict)  # the share of its own estimate that shrinkage leaves
     strength: dict[Term, float] = field(default_factory=dict)  # chi-square
     moved: float = math.inf  # by the last step, in chi-square
-    rounds: int = 0  # of growth, so far
     reach: float = REACH
     deviances: tuple[float, float] = (math.inf, math.inf)  # before the last step, and what that step promised
 
@@ -56,39 +53,24 @@ class Learner:
         self.task, self.likelihood = task, Likelihood(task)
         self.arms, self.device = self.likelihood.arms, self.likelihood.team.device
         self.dictionary = Dictionary(task, self.arms, self.likelihood.slots)
-        self.rows = task.stream.sample_rows
-        self.patience = 5 if self.rows < FEW_ROWS else 1
-        self.early_rows = EARLY_ROWS if self.rows > 2 * EARLY_ROWS else math.inf
+        self.patience = 5 if task.stream.sample_rows < FEW_ROWS else 1
 
     def learn(self) -> Surface:
-        """What is plain to see is found on a part of a long sample; only faint terms need all of it."""
-        seeds, likelihood = self.dictionary.seeds, self.likelihood
+        seeds = self.dictionary.seeds
         first = {term: family for term, family in seeds.items() if term not in self.dictionary.last}
-        likelihood.search_on(self.early_rows)
         iterate, moved = self.with_new_noise(self.start(first))
         if moved > UNEVEN and self.task.noise is not None:
             # A few noisy rows decided that fit. Nor could they check a link, which would act most on them.
             iterate, _ = self.with_new_noise(self.start(first, reach=0))
-        if self.early_rows < self.rows:
-            iterate = self.grown(iterate, EARLY_ROUNDS, PLAIN_TO_SEE)
-            likelihood.search_on(math.inf)
-            iterate = replace(iterate, families=first | self.pruned(iterate).families, deviances=(math.inf, math.inf))
-            iterate = self.settled(iterate, 1 + self.task.logistic)
-        iterate = self.grown(iterate, ROUNDS, SETTLED)
-        return self.finish(self.settled(iterate.having(self.pruned(iterate).families | seeds), self.task.logistic * 2))
-
-    def grown(self, iterate: Iterate, last_round: int, enough: float) -> Iterate:
-        """After the rounds of growth up to `last_round`, or to the first that does not move the fit `enough`."""
-        while iterate.rounds < last_round:
-            iterate = self.pruned(self.with_new_noise(iterate)[0] if iterate.rounds % 2 else iterate)
+        for round_ in range(ROUNDS):
+            iterate = self.pruned(self.with_new_noise(iterate)[0] if round_ % 2 else iterate)
             residuals = self.likelihood.residuals(self.surface(iterate), iterate.noise)
             strength = {term: iterate.strength[term] for term in iterate.families}
-            families = iterate.families | self.dictionary.grow(strength, residuals)
-            iterate = self.step(replace(iterate, families=families, rounds=iterate.rounds + 1))
-            if iterate.moved < enough:
+            iterate = self.step(iterate.having(iterate.families | self.dictionary.grow(strength, residuals)))
+            if iterate.moved < SETTLED:
                 break
             iterate = self.settled(self.pruned(iterate), self.patience - 1)
-        return iterate
+        return self.finish(self.settled(iterate.having(self.pruned(iterate).families | seeds), self.task.logistic * 2))
 
     def with_new_noise(self, iterate: Iterate) -> tuple[Iterate, float]:
         change, moved = self.likelihood.refit_noise(self.surface(iterate))
@@ -105,7 +87,7 @@ class Learner:
             return iterate
         shared = blank.having({term: family for term, family in seeds.items() if not (family.dense and term.slot)})
         shared = self.settled(shared, 3 * self.patience)
-        gain = min(self.early_rows, self.rows) * math.log(iterate.noise / shared.noise)
+        gain = self.task.stream.sample_rows * math.log(iterate.noise / shared.noise)
         gain += sum(iterate.kept.values()) - sum(shared.kept.values())
         return self.settled(shared.having(seeds), self.patience) if gain > CLEARLY_BETTER else iterate
 
@@ -134,7 +116,7 @@ class Learner:
 
     def step(self, iterate: Iterate) -> Iterate:
         surface = self.surface(iterate)
-        sums = self.likelihood.sums(surface, self.likelihood.searched)
+        sums = self.likelihood.sums(surface, self.likelihood.sample)
         before, promised = iterate.deviances
         if sums.deviance - promised > 0.5 * max(before - promised, 0) + 2 * iterate.noise:
             iterate = replace(iterate, reach=iterate.reach / 3)
@@ -187,11 +169,13 @@ class Learner:
         return shrink_with_link(problem, list(iterate.families.values()), link, start, iterations)
 
     def finish(self, iterate: Iterate) -> Surface:
-        """One more step, on all rows, and on all but each fold."""
+        """One more step, on as many rows as can matter, and on all but each fold of them."""
         surface, likelihood, stream = self.surface(iterate), self.likelihood, self.task.stream
         sample_will_do = stream.sample_rows == stream.store.rows or not self.task.on_all_rows
         cases = (
-            likelihood.sample if sample_will_do else map(likelihood.cases, stream.everything(BEYOND_SEARCH * self.rows))
+            likelihood.sample
+            if sample_will_do
+            else map(likelihood.cases, stream.everything(BEYOND_SEARCH * stream.sample_rows))
         )
         sums = likelihood.sums(surface, cases, by_fold=True)
         iterate, posterior = self.solve(iterate, sums)

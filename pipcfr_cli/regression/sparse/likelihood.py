@@ -11,7 +11,7 @@ from torch.nn import functional
 from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding.rows import CLUSTERS
 from pipcfr_cli.engine.transfers import downloaded, uploaded, uploaded_like
-from pipcfr_cli.regression.inputs import EPS, Chunk, chunks_for, pick, sum_by
+from pipcfr_cli.regression.inputs import EPS, Chunk, pick, sum_by
 from pipcfr_cli.regression.noise import Noise, fit_noise
 from pipcfr_cli.regression.ridge import gram_by_fold, gram_of
 from pipcfr_cli.regression.sparse.growth import PartialResidual
@@ -72,11 +72,6 @@ class Likelihood:
         self._weight_unit = total / max(float(count.sum()), 1) / task.trials
         self._mean_unit: Tensor | float = self.variance**0.5
         self._noise: Noise | None = None
-        self.searched = self.sample  # the part of it that the search is on for now
-
-    def search_on(self, rows: float) -> None:
-        """About this many of the sample's rows, over all processes."""
-        self.searched = self.sample[: chunks_for(self.task.stream.sample, rows / self.team.size)]
 
     def cases(self, chunk: Chunk) -> Cases:
         return Cases(chunk, chunk.rows.arm * (self.arms > 1), *self.task.target(chunk))
@@ -147,9 +142,9 @@ class Likelihood:
         return new / old if old and new else 1.0, moved
 
     def residuals(self, surface: Surface, noise: float) -> list[PartialResidual]:
-        """What the surface leaves in the searched rows."""
+        """What the surface leaves in the sample."""
         residuals = []
-        for case in self.searched:
+        for case in self.sample:
             products, at, scale = self._factual(surface, case)
             scale, effect = scale / noise**0.5, at.mean - self.shares @ surface.values(products).mean[0]
             channels = surface.multipliers(at, case.arm)[0][: self.slots] * scale
