@@ -31,7 +31,7 @@ class Effort(NamedTuple):
     least_gain: float  # of an epoch that renews their patience, in chi-square
 
 
-BRIEF, THOROUGH = Effort(600_000, 20, 30.0), Effort(1_200_000, 40, 6.0)
+BRIEF, THOROUGH = Effort(280_000, 20, 30.0), Effort(1_200_000, 40, 6.0)
 
 
 @dataclass(frozen=True)
