@@ -40,20 +40,7 @@ def evaluate(
     by = [by] if isinstance(by, str) else by or []
     table.header.require([*trained.x.sources, *by])
     by = list({fold(column): column for column in by}.values())
-    for column in by:
-        if column in Header(
-            [
-                trained.roles.T,
-                *trained.roles.S,
-                trained.roles.Y,
-                *filter(None, [trained.roles.uptake, trained.roles.event]),
-            ],
-            "the roles",
-        ):
-            raise InputError(
-                f"--by {column!r} was not known before treatment, so the arms cannot be compared within its groups. "
-                "Name a column that was."
-            )
+    _require_earlier(by, trained)
     known = _truth(truth, table, trained, matched, csv)
     tariff = (policy or Policy()).per_arm(trained)
     tariff.require(table)
@@ -132,6 +119,17 @@ def surveyed(table: Table, card: Card, progress: Progress, keep_s: bool = False)
                 f"The table lacks {listing(absent)}, so its missing outcomes are corrected for without that part of S."
             )
     return study
+
+
+def _require_earlier(by: Sequence[str], trained: Outline) -> None:
+    roles = trained.roles
+    later = Header([roles.T, *roles.S, roles.Y, *filter(None, [roles.uptake, roles.event])], "the roles")
+    for column in by:
+        if column in later:
+            raise InputError(
+                f"--by {column!r} was not known before treatment, so the arms cannot be compared within its groups. "
+                "Name a column that was."
+            )
 
 
 def _beside_truth(table: Table, card: Card, progress: Progress) -> tuple[Study | None, list[str]]:

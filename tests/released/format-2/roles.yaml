@@ -1,0 +1,4 @@
+X: ["x*", region]
+T: t
+S: [s]
+Y: y
