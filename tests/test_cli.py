@@ -152,7 +152,7 @@ def test_a_model_that_is_replaced_meanwhile_scores_as_it_was_when_opened(pipcfr,
         Path("model.pipcfr").write_text("half of another")
         return open_table(*arguments)
 
-    monkeypatch.setattr("pipcfr_cli.api.predicting.open_table", replace_the_model)
+    monkeypatch.setattr("pipcfr_cli.api.row_by_row.open_table", replace_the_model)
     assert pipcfr("predict", "new.csv", "--out", "-").stdout == expected
 
 

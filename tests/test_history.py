@@ -61,6 +61,12 @@ def test_an_effect_that_passes_s_by_is_found_and_allowed_for(source, direct):
     )
 
 
+def test_a_gap_that_differs_between_rows_is_followed():
+    table = customers(900, seen=0.6).with_columns(y=pl.col("y") - 2 * pl.col("t") * pl.col("x"))
+    found = predict(pl.DataFrame({"x": [-1.0, 1.0]}), train(table, ROLES, history=HISTORY))
+    assert found["ite"].to_list() == pytest.approx([3, 1], abs=0.35)
+
+
 def test_a_few_outcomes_count_where_they_contradict_the_index_and_each_arm_has_its_own_gap():
     table = customers(900, direct=-6).with_columns(third=pl.int_range(900) % 4 == 0)
     table = table.with_columns(

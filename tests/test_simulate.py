@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from pipcfr_cli.research.simulate import SIMULATORS, simulate
+from pipcfr_cli.research.simulate import simulate
 from pipcfr_cli.research.simulate.study import Scenario
 from pipcfr_cli.research.simulate.synthetic import WIDTH, System
 
@@ -62,7 +62,7 @@ def test_noise_and_length_do_what_they_say():
     assert quiet.select(r"^s\d.*$").width == 40 and drawn("synthetic", rows=10, length=2).select(r"^s\d.*$").width == 60
 
 
-@pytest.mark.parametrize("name", SIMULATORS)
+@pytest.mark.parametrize("name", ["campaign", "example", "ihdp", "news", "synthetic"])
 def test_the_files_are_ready_to_use_and_keep_the_truth_apart(pipcfr, name):
     short = [] if name in ("campaign", "example") else ["--length", 2]
     written = pipcfr("simulate", name, "--rows", 200, "--json", *short)

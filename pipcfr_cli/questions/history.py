@@ -107,10 +107,11 @@ class LongTerm(Question):
         if (gap := self._gap) and self._own:
             features = gap.nuisance.features
             means, own = gap.nuisance.plain.with_variance(inputs_of(features.propensity, features.learned, x, fold))
-            outcomes = outcomes + gap.where_known(
-                gap.nuisance.held_in_range(means).T - functional.pad(gap.modelled, (1, 0))
-            )
-            variance = (own.T * gap.known).maximum(variance)
+            means = gap.nuisance.held_in_range(means).T
+            departure = (means[:, 1:] - means[:, :1] - gap.modelled) * gap.known
+            effects = gap.varying * departure
+            outcomes = outcomes + torch.cat([means[:, :1], means[:, :1] + effects], 1)
+            variance = (own.T * gap.known).maximum(variance) + effects * (departure - effects)
         if prediction.errors is None:
             return Prediction(outcomes)
         slopes = self._check.relative_variance * (prediction.effects - self._check.carried.sum(1)).square()
