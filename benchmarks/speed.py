@@ -142,7 +142,7 @@ def time_other_commands(name: str, folder: Path) -> None:
         "train --report": "train train.parquet --schema roles.yaml --report report.html",
         "predict --budget": "predict train.parquet --budget 0.2",
         "evaluate": "evaluate train.parquet",
-        "explain": "explain train.parquet",
+        "explain": "explain test.parquet",
         "rules": "rules train.parquet",
         "export": "export --out model.onnx",
         "inspect": "inspect",

@@ -20,7 +20,7 @@ from pipcfr_cli.regression.task import Task
 WIDTHS, FEWEST_ROWS = (32, 16), 1000  # small: they only supply an input, and need rows to beat a surface
 FEWEST_EPOCHS = 4
 LAST_RATE = 0.05  # of the first learning rate
-ENOUGH_ROWS = 100_000  # past this, networks train on an eighth of the rows
+ENOUGH_ROWS = 200_000  # past this, networks train on an eighth of the rows
 
 
 class Effort(NamedTuple):
@@ -32,6 +32,7 @@ class Effort(NamedTuple):
 
 
 BRIEF, THOROUGH = Effort(280_000, 20, 30.0), Effort(1_200_000, 40, 6.0)
+PROLONGED = Effort(2_400_000, 12, 6.0)  # on a long table it is the training, not the noise, that limits them
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def learn_networks(
     def transform(block: Rows) -> Rows:
         return joined(list(map(prepare, block.split(CHUNK_ROWS[block.arm.device.type]))), torch.cat)
 
+    effort = PROLONGED if task.is_long else effort
     rows = min(job.store.rows, max(ENOUGH_ROWS, job.store.rows // 8))
     epochs = min(max(effort.row_visits // rows, FEWEST_EPOCHS), effort.most_epochs)
     plan = Plan(

@@ -60,8 +60,8 @@ class Learner:
         first = {term: family for term, family in seeds.items() if term not in self.dictionary.last}
         iterate, moved = self.with_new_noise(self.start(first))
         if moved > UNEVEN and self.task.noise is not None:
-            # A few noisy rows decided that fit. Nor could they check a link, which would act most on them.
-            iterate, _ = self.with_new_noise(self.start(first, reach=0))
+            # A few noisy rows decided that fit. Only a long table has enough of them to check a link.
+            iterate, _ = self.with_new_noise(self.start(first, reach=REACH * self.task.is_long))
         for round_ in range(ROUNDS):
             iterate = self.pruned(self.with_new_noise(iterate)[0] if round_ % 2 else iterate)
             residuals = self.likelihood.residuals(self.surface(iterate), iterate.noise)
