@@ -32,7 +32,7 @@ class Effort(NamedTuple):
 
 
 BRIEF, THOROUGH = Effort(280_000, 20, 30.0), Effort(1_200_000, 40, 6.0)
-PROLONGED = Effort(2_400_000, 12, 6.0)  # on a long table it is the training, not the noise, that limits them
+LONG_TABLE_VISITS = 2_400_000  # there it is the training, not the noise, that limits the networks
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,9 @@ def learn_networks(
     def transform(block: Rows) -> Rows:
         return joined(list(map(prepare, block.split(CHUNK_ROWS[block.arm.device.type]))), torch.cat)
 
-    effort = PROLONGED if task.is_long else effort
+    visits = LONG_TABLE_VISITS if task.is_long else effort.row_visits
     rows = min(job.store.rows, max(ENOUGH_ROWS, job.store.rows // 8))
-    epochs = min(max(effort.row_visits // rows, FEWEST_EPOCHS), effort.most_epochs)
+    epochs = min(max(visits // rows, FEWEST_EPOCHS), effort.most_epochs)
     plan = Plan(
         epochs=epochs,
         patience=2,
