@@ -93,7 +93,7 @@ def test_each_arm_adds_up_after_outcomes_are_held_to_their_range():
 @pytest.mark.parametrize("model", sorted(RELEASED.glob("*/*.pipcfr")), ids=lambda path: path.stem)
 def test_released_models_are_explained(model):
     table = pl.read_csv(model.with_name("table.csv"), n_rows=50)
-    effects = predict(table, model).select(pl.col(r"^ite(_\d+)?$")).sum_horizontal()
+    effects = predict(table, model).select(pl.col(r"^ite(_[\d.]+)?$")).sum_horizontal()
     assert explain(table, model).sum_horizontal().to_numpy() == pytest.approx(effects, abs=1e-9)
 
 
