@@ -65,3 +65,15 @@ def run_each(names: Iterable[str], run: Callable[[str], Result]) -> dict[str, Re
         except MissingTable as error:
             print(f"Skipped {name}. {error}", file=sys.stderr)
     return results
+
+
+def run_on_public_tables(
+    description: str, names: Collection[str], titles: Iterable[str], run: Callable[[str, Path], None]
+) -> None:
+    """The whole of a script that prints rows for each table. It fails if one is missing."""
+    parser = parser_for(description, names)
+    add_data(parser)
+    options = parser.parse_args()
+    header(*titles)
+    done = run_each(options.names, lambda name: run(name, options.data))
+    raise SystemExit(set(done) != set(options.names))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
-from console import add_data, header, parser_for, row, run_each
+from console import row, run_on_public_tables
 from studies import public
 
 import pipcfr_cli as pipcfr
@@ -51,12 +51,8 @@ def report(name: str, data: Path) -> None:
 
 
 def main() -> None:
-    parser = parser_for(__doc__, STUDIES)
-    add_data(parser)
-    options = parser.parse_args()
-    header("Table", "Asked", "Arm", "Effect", "Standard error", "Gap")
-    done = run_each(options.names, lambda name: report(name, options.data))
-    raise SystemExit(set(done) != set(options.names))
+    titles = "Table", "Asked", "Arm", "Effect", "Standard error", "Gap"
+    run_on_public_tables(__doc__, STUDIES, titles, report)
 
 
 if __name__ == "__main__":

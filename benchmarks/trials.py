@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from console import add_data, header, parser_for, row, run_each
+from console import row, run_on_public_tables
 from studies import public
 
 import pipcfr_cli as pipcfr
@@ -36,12 +36,8 @@ def compare(name: str, data: Path) -> None:
 
 
 def main() -> None:
-    parser = parser_for(__doc__, TRIALS)
-    add_data(parser)
-    options = parser.parse_args()
-    header("Trial", "Arm", "Regression", "pipcfr", "Its interval", "Width over the regression's")
-    done = run_each(options.names, lambda name: compare(name, options.data))
-    raise SystemExit(set(done) != set(options.names))
+    titles = "Trial", "Arm", "Regression", "pipcfr", "Its interval", "Width over the regression's"
+    run_on_public_tables(__doc__, TRIALS, titles, compare)
 
 
 if __name__ == "__main__":

@@ -111,11 +111,8 @@ def _held_out(question: Question) -> tuple[PredictRows, list[float] | None]:
 
 def _written(grown: Grown, table: Table, trained: Outline, result: Evaluation) -> Rules:
     """A pass over the columns that the tree tests finds how the table spells their cells."""
-    used, header, roles = (
-        {split.column: grown.columns[split.column] for split in splits(grown.tree)},
-        table.header,
-        trained.roles,
-    )
+    header, roles = table.header, trained.roles
+    used = {split.column: grown.columns[split.column] for split in splits(grown.tree)}
     columns = {at: Written(column, header.names[header.index(column.source.name)]) for at, column in used.items()}
     for batch in table.batches([roles.T, *(column.source.name for column in used.values())]) if used else ():
         for column in columns.values():
