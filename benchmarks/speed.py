@@ -187,6 +187,16 @@ def time_processes(folder: Path) -> None:
         show("processes", f"train, {count} of one core", timing, note)
 
 
+def time_devices(name: str, folder: Path) -> None:
+    """The GPU beside all of the machine's cores."""
+    if not (folder / "roles.yaml").exists():
+        write_apart(CASES[name].write, folder)
+    for device in ("cpu", "cuda"):
+        trained = pipcfr(folder, "train", "train.parquet", "--schema", "roles.yaml", "--device", device)
+        show(name, f"train, {device}", trained, f"PEHE {pehe(folder):.3g}")
+        show(name, f"predict, {device}", pipcfr(folder, "predict", "train.parquet", "--device", device))
+
+
 def time_questions(folder: Path, sizes: Sequence[int], with_grf: bool) -> None:
     """grf's time is that of its fit alone, with the rows already in R."""
     for name, rows in product(ASKED, sizes):
@@ -213,18 +223,21 @@ def main() -> None:
     parser.add_argument("--rerun-peers", action="store_true", help="time the peers too")
     parser.add_argument("--peer", action="append", default=[], choices=FORESTS, help="time this peer; may be repeated")
     parser.add_argument("--rows", type=int, action="append", help="of the questions' tables; may be repeated")
+    parser.add_argument("--gpu", action="store_true", help="time train and predict on the CPU and on a GPU instead")
     options = parser.parse_args()
     folder, peers = options.folder.resolve(), options.peer or (FORESTS if options.rerun_peers else ())
     header("Table", "Work", "Seconds", "Peak MB", "")
     for name in options.names:
-        if name == "processes":
+        if options.gpu:
+            time_devices(name, folder / name)
+        elif name == "processes":
             time_processes(folder / name)
         elif name == "questions":
             time_questions(folder / name, options.rows or (5_000, 20_000), options.rerun_peers)
         else:
             time_case(name, folder / name, peers)
-        if name == "small":
-            time_long(folder / name, peers)
+            if name == "small":
+                time_long(folder / name, peers)
 
 
 if __name__ == "__main__":
