@@ -89,13 +89,13 @@ def test_shrinkage_is_least_squares_on_free_and_clear_terms_and_drops_the_rest()
 
 @pytest.mark.parametrize(("room", "remade"), [(1000, 0), (400, 200)])
 def test_a_stream_makes_a_block_again_only_for_rows_that_it_has_no_room_for(tmp_path, monkeypatch, room, remade):
-    monkeypatch.setattr(inputs, "CHUNK_ROWS", {"cpu": 100})
+    monkeypatch.setattr("pipcfr_cli.engine.store.CHUNK_ROWS", {"cpu": 100})
     monkeypatch.setattr(inputs, "SAMPLE_ROWS", 200)
     monkeypatch.setattr(inputs, "KEPT_CELLS", room)
     store, made = make_job(tmp_path, study(800)).store, []
     stream = ChunkStream.over(store).plus(lambda chunk: made.append(len(chunk.rows)) or 2 * chunk.rows.y[None])
-    list(stream.everything())
+    list(stream.everything(id))
     made.clear()
-    again = torch.cat([chunk.inputs.blocks[1][0] for chunk in stream.everything()])
+    again = torch.cat(list(stream.everything(lambda chunk: chunk.inputs.blocks[1][0])))
     assert torch.equal(again, 2 * store.sample(800).y)
     assert sum(made) == remade

@@ -20,7 +20,7 @@ from pipcfr_cli.encoding.kinds import has_treatment
 from pipcfr_cli.encoding.views import viewed
 from pipcfr_cli.engine import Job, Prediction, Rows, Store
 from pipcfr_cli.engine.checkpoint import Checkpoint
-from pipcfr_cli.engine.store import CHUNK_ROWS, as_array, in_full_precision
+from pipcfr_cli.engine.store import as_array, in_full_precision
 from pipcfr_cli.engine.team import Team, alone
 from pipcfr_cli.evaluation.judge import judge
 from pipcfr_cli.evaluation.missingness import showing_who_is_missing
@@ -113,7 +113,7 @@ def _write_scores(
     def leave_out(batch: Batch, outputs: dict[str, np.ndarray]) -> None:
         places = np.flatnonzero(has_treatment(batch, study.roles.T))
         encoded = replace(store.as_rows(encode_batch(batch, study)[1]), position=torch.from_numpy(places))
-        for rows in encoded.split(CHUNK_ROWS):
+        for rows in encoded.split(store.chunk_rows):
             unseen = held_out(in_full_precision(rows.apply(lambda field: field.to(store.team.device))))
             for name, values in unseen.outputs().items():
                 outputs[name][:, rows.position.numpy()] = as_array(values)

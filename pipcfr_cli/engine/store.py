@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,11 +17,13 @@ from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding.rows import CLUSTERS, Encoded, RowsOf, joined, scramble
 from pipcfr_cli.engine.team import Team
 
-CHUNK_ROWS = 8192  # bounds the memory that models work in
+CHUNK_ROWS = {"cpu": 8192, "cuda": 32768}  # bounds the memory that models work in
 BLOCK_BYTES = 24 << 20  # what is read, shuffled and moved to a device at once
 BUFFER_BYTES = 64 << 20  # gathered before rows are dealt, so that writes are large
 SMALL_FIELDS_BYTES = 64  # an allowance, a row, for everything but X and S
 GPU_SHARE = 0.4  # of free device memory, for keeping blocks there
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -57,6 +60,7 @@ class Store:
     ) -> None:
         """`batches` are this process's share of the table's `rows` rows; there is at least one, perhaps empty."""
         self.rows, self.shape, self.team = rows, shape, team
+        self.chunk_rows = CHUNK_ROWS[team.device.type]
         self._folder, self._seed = folder, seed
         self._rewritten: dict[str, Path] = {}  # the fields that are kept in another folder
         share_bytes = rows * shape.row_bytes / team.size
@@ -87,15 +91,22 @@ class Store:
                 yield ready.result()
             yield coming.result()
 
-    def chunks(self, size: int = CHUNK_ROWS, limit: int | None = None, with_s: bool = True) -> Iterator[Rows]:
+    def chunks(self, size: int | None = None, limit: int | None = None, with_s: bool = True) -> Iterator[Rows]:
         """Float32 chunks of at most `size` rows: all, or this process's part of a fixed sample of `limit` rows.
 
         A process without rows gets an empty chunk.
         """
+        return map(in_full_precision, self._runs(size or self.chunk_rows, limit, with_s))
+
+    def map(self, work: Callable[[Rows], T], limit: int | None = None, with_s: bool = True) -> Iterator[T]:
+        """`work` on each of the `chunks`, several at a time."""
+        return self.team.map(lambda rows: work(in_full_precision(rows)), self._runs(self.chunk_rows, limit, with_s))
+
+    def _runs(self, size: int, limit: int | None, with_s: bool) -> Iterator[Rows]:
         left = self.rows if limit is None or limit >= self.rows else math.ceil(limit / self.team.size)
         for block in self.blocks(with_s=with_s):
             for start in range(0, min(len(block), left) or not any(self.block_rows), size):
-                yield in_full_precision(block[start : min(start + size, left)])
+                yield block[start : min(start + size, left)]
             left -= len(block)
             if left <= 0:
                 return
@@ -113,7 +124,7 @@ class Store:
         other, folder = copy(self), Path(tempfile.mkdtemp(dir=self._folder))
         other._kept, missing = {}, False
         for index, block in enumerate(self.blocks()):
-            for chunk in map(in_full_precision, block.split(CHUNK_ROWS)):
+            for chunk in map(in_full_precision, block.split(self.chunk_rows)):
                 changed = change(chunk)
                 other._rewritten = other._rewritten | dict.fromkeys(changed, folder)
                 missing |= not changed.get("observed", chunk.observed).all()

@@ -1,9 +1,11 @@
 """The processes that train together under torchrun, and their devices. Alone, every call here changes nothing."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import reduce
 from typing import TypeVar
 
 import torch
@@ -12,8 +14,10 @@ from torch import Tensor, distributed
 from pipcfr_cli.core.errors import InputError
 from pipcfr_cli.core.precision import full_precision
 from pipcfr_cli.core.processes import LAUNCH_FIX, Launch, Processes, launch_number
+from pipcfr_cli.engine.workers import side_by_side, workers
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 LONGEST_WAIT = timedelta(days=1)  # for another process to read its share; NCCL's own limit is ten minutes
 
@@ -25,6 +29,16 @@ class Team(Processes):
     size: int = 1
     local_size: int = 1  # of the processes, on this machine
     patient_group: "distributed.ProcessGroup | None" = None  # gathers may follow long work; sums come in step
+    pool: ThreadPoolExecutor | None = None  # this process's own, on a CPU
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """On this process's cores. `work` must not meet the other processes."""
+        return side_by_side(self.pool, work, items)
+
+    def totals(self, parts: Iterable[Sequence[Tensor]]) -> list[Tensor]:
+        """The sum of each tensor over the `parts`, of which every process has some, and over the processes."""
+        sums = reduce(lambda total, part: list(map(torch.add, total, part)), parts)
+        return list(map(self.sum, sums))
 
     def sum(self, tensor: Tensor) -> Tensor:
         """The sum over all processes. It may overwrite `tensor`."""
@@ -56,8 +70,12 @@ def choose_device(name: str = "auto") -> torch.device:
 def alone(device_name: str) -> Iterator[Team]:
     """This process by itself. Its GPU is the current one meanwhile, since graphs and seeds go to that."""
     device = choose_device(device_name)
-    with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), full_precision():
-        yield Team(device)
+    if device.type == "cuda":
+        with torch.cuda.device(device), full_precision():
+            yield Team(device)
+    else:
+        with workers() as pool, full_precision():
+            yield Team(device, pool=pool)
 
 
 @contextmanager
@@ -72,7 +90,7 @@ def join(device_name: str) -> Iterator[Team]:
         except ValueError as error:
             raise InputError(f"The processes cannot meet: {error}. {LAUNCH_FIX}") from error
         try:
-            team = Team(own.device, *launch, distributed.new_group(timeout=LONGEST_WAIT))
+            team = Team(own.device, *launch, distributed.new_group(timeout=LONGEST_WAIT), own.pool)
             team.gather(None)  # NCCL connects on first use, under a limit of its own
             yield team
         finally:

@@ -1,10 +1,10 @@
 """Evaluate a model's predictions: a fixed sample sets the bins and describes the rows, then one pass sums them all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pipcfr_cli.core import FOLDS
 from pipcfr_cli.encoding import Study
-from pipcfr_cli.engine import Store
+from pipcfr_cli.engine import Team
 from pipcfr_cli.engine.store import as_array
 from pipcfr_cli.evaluation import concerns
 from pipcfr_cli.evaluation.averages import Average, Mean
@@ -14,7 +14,7 @@ from pipcfr_cli.evaluation.earnings import Earnings
 from pipcfr_cli.evaluation.grouping import Subgroups
 from pipcfr_cli.evaluation.matching import record_matched
 from pipcfr_cli.evaluation.sample import Sample
-from pipcfr_cli.evaluation.scored import PredictRows, Scorer
+from pipcfr_cli.evaluation.scored import PredictRows, Scored, Scorer
 from pipcfr_cli.evaluation.variation import Variation
 from pipcfr_cli.model.policy import Policy
 from pipcfr_cli.nuisance.gaps import Gaps
@@ -56,7 +56,9 @@ def judge(
     averages = [Average(arm, sample.shares, by.labels if by else []) for arm in treatments]
     variations = [Variation(arm, ranked, FOLDS if cross_fitted else 1, study.outcome.scale) for arm in treatments]
     earnings = Earnings(tariff, study.arms, ranked, study.rows)
-    _sum_rows(store, scorer, [*means, *averages], [*variations, earnings])
+    is_whole = len(drawn) == store.rows and store.team.size == 1
+    everything = [sample.rows] if is_whole else store.map(scorer, with_s=question.needs_s)
+    _sum_rows(everything, store.team, [*means, *averages], [*variations, earnings])
 
     gaps, scale = question.nuisance.gaps, study.outcome.scale
     variances = (gaps.allowance**2, (gaps.no_outcome * gaps.spread) ** 2 + gaps.model_bias**2)
@@ -125,17 +127,16 @@ def _concerns(result: Evaluation, study: Study, sample: Sample, means: list[Mean
 
 
 def _sum_rows(
-    store: Store, scorer: Scorer, of_all: list[Mean | Average], of_predicted: list[Variation | Earnings]
+    chunks: Iterable[Scored], team: Team, of_all: list[Mean | Average], of_predicted: list[Variation | Earnings]
 ) -> None:
-    for chunk in store.chunks(with_s=scorer.question.needs_s):
-        rows = scorer(chunk)
+    for rows in chunks:
         predicted = rows[rows.predicted]
         for sums in of_all:
             sums.add(rows)
         for ranked_sums in of_predicted:
             ranked_sums.add(predicted)
     for part in (*of_all, *of_predicted):
-        part.pool(store.team.gather)
+        part.pool(team.gather)
 
 
 def _arm(

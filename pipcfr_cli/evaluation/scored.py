@@ -8,7 +8,7 @@ import numpy as np
 from pipcfr_cli.core import FOLDS
 from pipcfr_cli.encoding.rows import Encoded, joined
 from pipcfr_cli.engine import Prediction, Rows
-from pipcfr_cli.engine.store import CHUNK_ROWS, as_array
+from pipcfr_cli.engine.store import as_array
 from pipcfr_cli.questions.base import Question
 from pipcfr_cli.regression.inputs import pick
 
@@ -66,7 +66,8 @@ class Scorer:
     cost_columns: int = 0  # how many of the stored `subgroups`, at their end, are costs
 
     def __call__(self, rows: Rows) -> Scored:
-        return joined([self._score(chunk) for chunk in rows.split(CHUNK_ROWS)], np.concatenate)
+        store = self.question.job.store
+        return joined(list(store.team.map(self._score, rows.split(store.chunk_rows))), np.concatenate)
 
     def _score(self, rows: Rows) -> Scored:
         scores, unit = self.question.scores(rows), self.question.study.outcome

@@ -73,9 +73,10 @@ def fit_adjustment(stream: ChunkStream, pilot: Pilot) -> Adjustment:
         kept: list[Residuals] = []
 
         def everything() -> Iterable[Residuals]:
+            made = kept or stream.everything(lambda chunk: on_cpu(residuals(chunk)))
             if not kept and store.rows <= KEPT_ROWS:
-                kept.extend(on_cpu(residuals(chunk)) for chunk in stream.everything())
-            return kept or (on_cpu(residuals(chunk)) for chunk in stream.everything())
+                kept.extend(made)
+            return kept or made
 
         return fit_levels(on_cpu(residuals(sample)), everything, among, store.team, y)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pipcfr_cli.encoding.rows import CLUSTERS
-from pipcfr_cli.engine import Rows, Team
+from pipcfr_cli.engine import Rows
 from pipcfr_cli.engine.transfers import downloaded
 from pipcfr_cli.regression.inputs import EPS, indicators, pick, sum_by
 from pipcfr_cli.regression.ridge import gram_by_fold, whitened, with_folds_left_out
@@ -39,27 +39,26 @@ def contrast(
     return Contrasted((given - shares)[1:], response, weight * pick(precision, rows.arm), residual)
 
 
-class Evidence:
+class Evidence(NamedTuple):
     """The sums that a regression of the response on a design is fitted from.
 
     The noise is set by the variance of the level's score, by cluster. With `sandwich`, every term's own score counts,
     so that a few outliers cannot make the case for one.
     """
 
-    def __init__(self, sandwich: bool = False) -> None:
-        self._checked = slice(None if sandwich else 1)
-        self._sums: list[Tensor] = []
+    gram: Tensor  # [FOLDS, p + 1, p + 1]
+    scores: Tensor  # [CLUSTERS, 1 or p]
 
-    def add(self, rows: Rows, data: Contrasted, design: Tensor) -> None:
+    @staticmethod
+    def of(rows: Rows, data: Contrasted, design: Tensor, sandwich: bool = False) -> "Evidence":
         """The design's first row is the contrast of any treatment with none."""
         gram = gram_by_fold(torch.cat([design, data.response[None]]).mul_(data.weight.sqrt()), rows.fold)
-        scores = (design[self._checked] * data.weight * data.residual).T.double().contiguous()
-        parts = [gram, sum_by(rows.cluster, scores, CLUSTERS)]
-        self._sums = [total + part for total, part in zip(self._sums, parts, strict=True)] if self._sums else parts
+        scores = (design[: None if sandwich else 1] * data.weight * data.residual).T.double().contiguous()
+        return Evidence(gram, sum_by(rows.cluster, scores, CLUSTERS))
 
-    def grams(self, team: Team | None = None) -> Tensor:
+    def grams(self) -> Tensor:
         """[1 + FOLDS, p + 1, p + 1], for a noise of 1."""
-        gram, scores = downloaded(*(team.sum(part) if team else part for part in self._sums))
+        gram, scores = downloaded(*self)
         noise = (scores[:, 0].square().sum() / gram[:, 0, 0].sum().clamp_min(EPS)).clamp_min(EPS)
         grams = with_folds_left_out(gram) / noise
         if scores.shape[1] > 1:

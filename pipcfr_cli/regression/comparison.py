@@ -31,9 +31,11 @@ class Stacking:
 
 def compare(stream: ChunkStream, contrast: Callable[[Chunk], tuple[Tensor, Tensor, Tensor]]) -> Stacking:
     """`contrast` gives each row's error, the change, and its weight."""
-    sums = torch.zeros(3, dtype=torch.float64, device=stream.store.team.device)
-    for error, change, weight in map(contrast, stream.sample):
+
+    def sums(chunk: Chunk) -> list[Tensor]:
+        error, change, weight = contrast(chunk)
         score = weight * error * change
-        sums += torch.stack([score, weight * change.square(), score.square()]).sum(1)
-    score, size, variance = stream.store.team.sum(sums).tolist()
+        return [torch.stack([score, weight * change.square(), score.square()]).sum(1).double()]
+
+    score, size, variance = stream.store.team.totals(stream.sampled(sums))[0].tolist()
     return Stacking(score / size, size**2 / variance) if size > 0 and variance > 0 else Stacking(0.0, 0.0)

@@ -17,7 +17,6 @@ from pipcfr_cli.engine import Rows, Store
 from pipcfr_cli.engine.transfers import uploaded
 
 EPS = 1e-12  # keeps a divisor above 0
-CHUNK_ROWS = {"cpu": 4096, "cuda": 32768}
 SAMPLE_ROWS = 50_000  # at least this many rows are searched; on longer tables a quarter, while it fits
 SAMPLE_CELLS, SAMPLE_ROW_COST = 48_000_000, 128  # about 200 MB; the cells of a row beside its X and S
 COMMON_ROWS, COMMON_CELLS = 40_000, 20_000_000  # of the sample that closed-form fits are made on
@@ -125,7 +124,7 @@ class ChunkStream:
     def over(store: Store) -> "ChunkStream":
         fits = SAMPLE_CELLS // (store.shape.x + store.shape.s + SAMPLE_ROW_COST)
         size = min(store.rows, fits, max(SAMPLE_ROWS, store.rows // 4))
-        sample = [as_chunk(rows) for rows in chunks(store, size, with_s=True)]
+        sample = list(store.map(as_chunk, size))
         return ChunkStream(store, sample, size, with_s=False)
 
     @property
@@ -138,7 +137,7 @@ class ChunkStream:
         return range(sum(widths[:-1]), sum(widths))
 
     def plus(self, make: Callable[[Chunk], Tensor]) -> "ChunkStream":
-        sample = [chunk.plus(make) for chunk in self.sample]
+        sample = list(self.sampled(lambda chunk: chunk.plus(make)))
         return replace(self, sample=sample, steps=(*self.steps, Step(make)), notes=(*self.notes, {}))
 
     def chunk(self, rows: Rows) -> Chunk:
@@ -147,15 +146,15 @@ class ChunkStream:
 
     def recalled(self, rows: Rows) -> Chunk:
         """Of a run of the store's own rows, unchanged. What was made for them before is not made again."""
-        if (key := key_of(rows)) in self._sampled:
-            return self._sampled[key]
+        if (key := key_of(rows)) in self._by_key:
+            return self._by_key[key]
         chunk = as_chunk(rows)
         for step in self.steps:
             chunk = Chunk(chunk.rows, chunk.inputs.plus(step.recalled(chunk, key)))
         return chunk
 
     @cached_property
-    def _sampled(self) -> dict[ChunkKey, Chunk]:
+    def _by_key(self) -> dict[ChunkKey, Chunk]:
         return {key_of(chunk.rows): chunk for chunk in self.sample}
 
     def noted(self, column: int, study: Callable[[], T]) -> T:
@@ -176,11 +175,15 @@ class ChunkStream:
         rows = [chunk.rows if with_s else replace(chunk.rows, s=chunk.rows.s[:, :0]) for chunk in parts]
         return Chunk(joined(rows, torch.cat), Inputs(tuple(torch.cat(block, 1) for block in blocks)))
 
-    def everything(self, limit: int | None = None) -> Iterator[Chunk]:
-        """All the rows, or a fixed sample of `limit`."""
+    def sampled(self, work: Callable[[Chunk], T]) -> Iterator[T]:
+        """`work` on each chunk of the sample."""
+        return self.store.team.map(work, self.sample)
+
+    def everything(self, work: Callable[[Chunk], T], limit: int | None = None) -> Iterator[T]:
+        """`work` on the chunks of all the rows, or of a fixed sample of `limit`."""
         if self.sample_rows == self.store.rows:
-            return iter(self.sample)
-        return map(self.recalled, chunks(self.store, limit, self.with_s))
+            return self.sampled(work)
+        return self.store.map(lambda rows: work(self.recalled(rows)), limit, self.with_s)
 
     @cached_property
     def head(self) -> Tensor:
@@ -197,10 +200,6 @@ class ChunkStream:
 
 def common_rows(store: Store, with_s: bool) -> int:
     return min(COMMON_ROWS, COMMON_CELLS // (store.shape.x + store.shape.s * with_s + 200))
-
-
-def chunks(store: Store, limit: int | None, with_s: bool) -> Iterator[Rows]:
-    return store.chunks(CHUNK_ROWS[store.team.device.type], limit, with_s)
 
 
 def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:

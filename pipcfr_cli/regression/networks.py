@@ -12,7 +12,7 @@ from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding.rows import joined
 from pipcfr_cli.engine import Job, Network, Plan, Rows, train
 from pipcfr_cli.engine.layers import Linear, Mlp
-from pipcfr_cli.regression.inputs import CHUNK_ROWS, Inputs, pick
+from pipcfr_cli.regression.inputs import Inputs, pick
 from pipcfr_cli.regression.sparse.likelihood import Likelihood
 from pipcfr_cli.regression.sparse.surface import logit
 from pipcfr_cli.regression.task import Task
@@ -86,7 +86,7 @@ def learn_networks(
         return replace(chunk.rows, x=x, s=x[:, :0], arm=arm, y=(y - centre) / unit, weight=weight)
 
     def transform(block: Rows) -> Rows:
-        return joined(list(map(prepare, block.split(CHUNK_ROWS[block.arm.device.type]))), torch.cat)
+        return joined(list(job.store.team.map(prepare, block.split(job.store.chunk_rows))), torch.cat)
 
     visits = LONG_TABLE_VISITS if task.is_long else effort.row_visits
     rows = min(job.store.rows, max(ENOUGH_ROWS, job.store.rows // 8))

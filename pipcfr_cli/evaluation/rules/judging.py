@@ -45,9 +45,9 @@ def grow_rules(scorer: Scorer, sources: Sequence[Source], tariff: Tariff, depth:
         return grow_within(columns, sample[fold != left_out], depth, tariff.limit(store.rows), len(rows) / store.rows)
 
     *by_fold, tree = map(without, range(FOLDS + 1))
-    for chunk in store.chunks(with_s=needs_s):
-        bins = _bins(columns, rows := scorer(chunk))
-        unseen = np.choose(as_array(chunk.fold), [assign(each, bins) for each in by_fold])
+    for folds, rows in store.map(lambda chunk: (as_array(chunk.fold), scorer(chunk)), with_s=needs_s):
+        bins = _bins(columns, rows)
+        unseen = np.choose(folds, [assign(each, bins) for each in by_fold])
         earnings.add(rows, {UNSEEN: unseen, FINAL: assign(tree, bins)})
     earnings.align(result)
     return Grown(columns, tree, sample, earnings)

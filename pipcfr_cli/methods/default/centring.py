@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -17,7 +18,7 @@ NOISY = 4.0  # times the typical variance: rows below it count in full
 STRATA = 10.0  # the effect may be off by its own size in each tenth of the rows, by their noise
 BLEND_SHARE = 0.5  # of the estimate, where the blend has proved itself: it also draws on what S shows of the average
 LONGEST_MOVE = 1.5  # standard errors, from the doubly robust average
-FIRST_CHUNKS = 4  # give the sizes of the effect and of the noise
+FIRST_CHUNKS = 2  # give the sizes of the effect and of the noise
 SHIFT_ROWS, SHIFT_STEPS = 20_000, 6  # a shift is repeated, since outcomes are held to their range
 
 
@@ -42,21 +43,23 @@ def centred(
     rows, team = stream.store.rows, stream.store.team
     departing = departures(nuisance.features.job.shared_loadings)
 
-    def means(chunks: Iterable[Chunk], quantities: Callable[[Compared], list[Tensor]]) -> Tensor:
-        sums = mass = torch.zeros((), device=team.device)
-        for chunk in chunks:
-            scores, weight = nuisance.scores(chunk), chunk.rows.weight
-            variances = log_variances(chunk).exp() / nuisance.weights.divisors(chunk, scores.propensity.T)
-            score = scores.robust.T[1:] - scores.robust.T[:1]
-            compared = Compared(score, variances[1:] + variances[:1], *student.both_effects(chunk.held_out), weight)
-            sums, mass = sums + (torch.stack(quantities(compared)) @ weight).double(), mass + weight.sum()
-        return (team.sum(sums) / team.sum(mass).clamp_min(EPS)).float()
+    def sums(quantities: Callable[[Compared], list[Tensor]], chunk: Chunk) -> list[Tensor]:
+        scores, weight = nuisance.scores(chunk), chunk.rows.weight
+        variances = log_variances(chunk).exp() / nuisance.weights.divisors(chunk, scores.propensity.T)
+        score = scores.robust.T[1:] - scores.robust.T[:1]
+        compared = Compared(score, variances[1:] + variances[:1], *student.both_effects(chunk.held_out), weight)
+        return [(torch.stack(quantities(compared)) @ weight).double(), weight.sum()]
+
+    def means(parts: Iterable[list[Tensor]]) -> Tensor:
+        total, mass = team.totals(parts)
+        return (total / mass.clamp_min(EPS)).float()
 
     def sizes(each: Compared) -> list[Tensor]:
         score, variance = each.score, each.variance
         return [(score - each.effect).square() / variance, 1 / variance, score / variance, variance.log()]
 
-    noise, precision, weighted_score, typical = means(stream.sample[:FIRST_CHUNKS], sizes)[..., None]
+    first = team.map(partial(sums, sizes), stream.sample[:FIRST_CHUNKS])
+    noise, precision, weighted_score, typical = means(first)[..., None]
     size = (weighted_score / precision).square() + 4 * noise / precision / rows  # at least two errors, squared
     # A yes-or-no outcome has no tail: its noisiest rows are those with the most events, and often the most effect.
     threshold = torch.inf if nuisance.features.job.outcome.kind == "binary" else NOISY * typical.exp()
@@ -68,8 +71,8 @@ def centred(
         variances = (each.weight * part.square() / rows for part in (error, apart))
         return [each.effect, each.blended, each.score, influence, influence * error, *variances]
 
-    chunks = replace(stream, with_s=nuisance.needs_s).everything()
-    effect, blended, robust, influence, error, variance, variance_apart = means(chunks, errors)
+    parts = replace(stream, with_s=nuisance.needs_s).everything(partial(sums, errors))
+    effect, blended, robust, influence, error, variance, variance_apart = means(parts)
     best = (effect + error / influence.clamp_min(1e-20)).lerp(blended, BLEND_SHARE * student.effects.reliance)
     reach = LONGEST_MOVE * variance.sqrt()
     best = pooled(best, variance_apart, departing).clamp(robust - reach, robust + reach)

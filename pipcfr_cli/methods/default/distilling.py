@@ -46,10 +46,10 @@ class Distillation:
         ends = bounds[:, None] if outcome.kind == "binary" else features.pilot.logs.origin
         self._candidates = Candidates(SmoothBasis.of(features.pilot.outcome.leading), ends, bounds)
         self._regressors, treatments = self._candidates(head, means), len(means) - 1
-        self._evidence, self._smooth = Evidence(sandwich=True), slice(treatments + 1, None)
+        self._smooth = slice(treatments + 1, None)
         self._terms = rival_terms(patterns, features.job.shared_loadings, self._regressors)
 
-    def add(self, chunk: Chunk, y: Tensor, weight: Tensor, log_variance: Tensor) -> None:
+    def evidence(self, chunk: Chunk, y: Tensor, weight: Tensor, log_variance: Tensor) -> Evidence:
         rows, means = chunk.rows, self._blend.means(chunk.held_out)
         propensities = self._features.propensities(chunk)[1]
         data = contrast(rows, y, weight, self._nuisance.held_in_range(means), propensities, log_variance)
@@ -59,12 +59,12 @@ class Distillation:
         design = torch.cat(
             [(rivals * data.contrasts).sum(1), departures(self._features.job.shared_loadings) @ data.contrasts]
         )
-        self._evidence.add(rows, data, design.double())
+        return Evidence.of(rows, data, design.double(), sandwich=True)
 
-    def student(self) -> Student:
+    def student(self, evidence: Evidence) -> Student:
         """Its effects are not yet centred."""
         features, terms = self._features, self._terms
-        grams = self._evidence.grams(features.job.store.team)
+        grams = evidence.grams()
         level, error = level_of(grams)
         sizes = (grams[0].diagonal()[:-1] / grams[0, 0, 0].clamp_min(EPS)).sqrt().clamp_min(1e-6)  # of each term
         values = terms[0] @ self._regressors

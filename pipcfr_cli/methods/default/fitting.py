@@ -17,6 +17,7 @@ from pipcfr_cli.nuisance import Features, Nuisance, PostFeatures, Teacher, learn
 from pipcfr_cli.nuisance.scores import outcome_target, restored
 from pipcfr_cli.nuisance.teacher import observed_outcome
 from pipcfr_cli.regression import EPS, Chunk, Inputs, Noise, Surface, learn, pick
+from pipcfr_cli.regression.averaging import Evidence
 from pipcfr_cli.regression.networks import THOROUGH
 
 USEFUL_TEACHER = 0.01  # the share of noise that it must remove
@@ -47,11 +48,13 @@ def fit(nuisance: Nuisance) -> Fit:
         distillations.append(Distillation(nuisance, features, blend, found.patterns))
 
     job.announce("Averaging the rival estimates")
-    for chunk in replace(features.stream, with_s=nuisance.needs_s).everything():
+
+    def evidence(chunk: Chunk) -> list[Tensor]:
         outcome = y.values(chunk), y.weight(chunk), noise(chunk)
-        for distillation in distillations:
-            distillation.add(chunk, *outcome)
-    students = [distillation.student() for distillation in distillations]
+        return [part for each in distillations for part in each.evidence(chunk, *outcome)]
+
+    sums = job.store.team.totals(replace(features.stream, with_s=nuisance.needs_s).everything(evidence))
+    students = list(map(Distillation.student, distillations, map(Evidence, sums[::2], sums[1::2])))
     student, averages = centred(students[-1], nuisance, features.stream, noise)
     if contribution:
         without, with_s = (each.outcomes(features.stream.head_inputs())[1].sqrt().mean() for each in students)
@@ -134,13 +137,12 @@ def signal_to_noise(surface: Surface, features: Features) -> float:
 
 
 def noise_removed(features: Features, without: Blend, teacher: Teacher) -> float:
-    team = features.job.store.team
-    sums = torch.zeros(2, device=team.device)
-    for chunk in features.stream.sample:
+    def errors(chunk: Chunk) -> list[Tensor]:
         y, weight = observed_outcome(chunk)
         rivals = [pick(without.means(chunk.held_out), chunk.rows.arm), teacher.predict(chunk)]
-        sums += (y - torch.stack(rivals)).square() @ weight
-    before, after = team.sum(sums).tolist()
+        return [(y - torch.stack(rivals)).square() @ weight]
+
+    before, after = features.job.store.team.totals(features.stream.sampled(errors))[0].tolist()
     return max(1 - after / before, 0) if before else 0.0
 
 

@@ -119,10 +119,11 @@ def fit_pattern(features: Features, sample: Chunk, basis: SmoothBasis, surrogate
     regressors -= centre[:, None]
     own = 0 if arms == 2 else len(regressors) - len(basis.waves.phases)
     own = own if own * (arms - 1) <= OWN_FEATURES else 3
-    evidence, loadings = Evidence(), features.job.shared_loadings
+    loadings = features.job.shared_loadings
     apart = (data.contrasts[:, None] * regressors[:own]).flatten(0, 1)
-    evidence.add(rows, data, torch.cat([(loadings[:, None] * data.contrasts).sum(0) * regressors, apart]))
-    grams = evidence.grams()
+    grams = Evidence.of(
+        rows, data, torch.cat([(loadings[:, None] * data.contrasts).sum(0) * regressors, apart])
+    ).grams()
     found = average(grams, pattern_priors(grams, basis.spreads(), own, arms - 1))
 
     # From the shared and the arms' own coefficients of centred features, to each arm's of the basis.

@@ -42,8 +42,8 @@ def screen(residuals: Sequence[PartialResidual], lines: Sequence[Spline], team: 
     """[2, channels, lines] the chi-square of each column as a line, and as a V about its mean."""
     columns = [line.column for line in lines]
     centre = uploaded([line.low + line.mean for line in lines], team.device)[:, None]
-    sums = torch.zeros((), device=team.device)
-    for part in residuals:
+
+    def sums(part: PartialResidual) -> list[Tensor]:
         weighted = (part.channels * part.residual).T
         squares, shape = weighted.square(), part.inputs.take(columns).sub_(centre)  # one wide copy, changed in place
         line_score = shape @ weighted
@@ -52,8 +52,9 @@ def screen(residuals: Sequence[PartialResidual], lines: Sequence[Spline], team: 
         line_variance = shape.square_() @ squares
         vee_variance = line_variance - 2 * mean * cross + mean.square() * squares.sum(0)
         vee_variance = vee_variance.maximum(ROUNDING * line_variance)
-        sums = sums + torch.stack([line_score, vee_score, line_variance, vee_variance])
-    score, variance = team.sum(sums).cpu().mT.split(2)
+        return [torch.stack([line_score, vee_score, line_variance, vee_variance])]
+
+    score, variance = team.totals(team.map(sums, residuals))[0].cpu().mT.split(2)
     return score.square() / variance.clamp_min(1e-9)
 
 
@@ -76,16 +77,17 @@ def histograms(residuals: Sequence[PartialResidual], stems: list[Stem], live: li
     """[2, live, bins, stems] sums of stem times residual, and of stem squared. They give every shape's score."""
     basis, row = Basis.of([product for product, _ in stems], team.device)
     slot = uploaded([slot for _, slot in stems], team.device)
-    sums = torch.zeros(len(live), BINS, 2 * len(stems), device=team.device)
-    for place, part in enumerate(residuals):
+
+    def sums(place: int) -> list[Tensor]:
+        part = residuals[place]
         stem = basis.evaluate(part.inputs).index_select(0, row).mul_(part.channels.index_select(0, slot))
         both = torch.cat([stem * part.residual, stem.square_()]).T.contiguous()
-        rows, counts = (
-            torch.cat([each.orders[place] for each in live]),
-            torch.cat([each.counts[place] for each in live]),
-        )
-        sums += functional.embedding_bag(rows.long(), both, counts.cumsum(0) - counts, mode="sum").view_as(sums)
-    return torch.stack(team.sum(sums).cpu().split(len(stems), 2))
+        rows = torch.cat([each.orders[place] for each in live])
+        counts = torch.cat([each.counts[place] for each in live])
+        return [functional.embedding_bag(rows.long(), both, counts.cumsum(0) - counts, mode="sum")]
+
+    (found,) = team.totals(team.map(sums, range(len(residuals))))
+    return torch.stack(found.cpu().unflatten(0, (len(live), BINS)).split(len(stems), 2))
 
 
 def rivals(terms: Sequence[Term], stems: Sequence[Stem], live: Sequence[Catalogue]) -> Tensor:

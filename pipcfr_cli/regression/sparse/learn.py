@@ -116,7 +116,7 @@ class Learner:
 
     def step(self, iterate: Iterate) -> Iterate:
         surface = self.surface(iterate)
-        sums = self.likelihood.sums(surface, self.likelihood.sample)
+        sums = self.likelihood.sums(surface)
         before, promised = iterate.deviances
         if sums.deviance - promised > 0.5 * max(before - promised, 0) + 2 * iterate.noise:
             iterate = replace(iterate, reach=iterate.reach / 3)
@@ -171,13 +171,7 @@ class Learner:
     def finish(self, iterate: Iterate) -> Surface:
         """One more step, on as many rows as can matter, and on all but each fold of them."""
         surface, likelihood, stream = self.surface(iterate), self.likelihood, self.task.stream
-        sample_will_do = stream.sample_rows == stream.store.rows or not self.task.on_all_rows
-        cases = (
-            likelihood.sample
-            if sample_will_do
-            else map(likelihood.cases, stream.everything(BEYOND_SEARCH * stream.sample_rows))
-        )
-        sums = likelihood.sums(surface, cases, by_fold=True)
+        sums = likelihood.sums(surface, by_fold=True, rows=BEYOND_SEARCH * stream.sample_rows * self.task.on_all_rows)
         iterate, posterior = self.solve(iterate, sums)
 
         # A term of the effect that was picked with a fold's help is left out of the folds' fits unless it is sure.

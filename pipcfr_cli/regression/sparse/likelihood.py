@@ -1,6 +1,6 @@
 """Passes over the rows: the sums that a surface is fitted from, with every row scaled to the same noise."""
 
-from collections.abc import Iterable
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding.rows import CLUSTERS
 from pipcfr_cli.engine.transfers import downloaded, uploaded, uploaded_like
 from pipcfr_cli.regression.inputs import EPS, Chunk, pick, sum_by
@@ -20,8 +19,9 @@ from pipcfr_cli.regression.task import Task
 
 STEP_SIZES = (1.0, 0.6, 0.3, 0.1, 0.03, 0.0)  # of the line search
 STEP_SLACK = 60.0  # in chi-square: shrinkage may rightly make the fit a little worse
-FIRST_CHUNKS = 3  # of the sample: enough for the noise and the line search
+FIRST_CHUNKS = 2  # of the sample: enough for the noise and the line search
 LEAST_VARIANCE = 0.02  # of a 0/1 target's, so that no row's weight explodes
+HIGHEST = math.sinh(2)  # standard deviations of the mean, past which the noise changes no more
 JITTER = 2e-5  # more than rounding can take from a Gram matrix's diagonal
 
 
@@ -54,7 +54,7 @@ class Likelihood:
         store = task.stream.store
         self.task, self.team = task, store.team
         self.arms = store.shape.arms if task.by_arm else 1
-        self.sample = [self.cases(chunk) for chunk in task.stream.sample]
+        self.sample = list(task.stream.sampled(self.cases))
         sums = torch.zeros(self.arms, 4, dtype=torch.float64, device=self.team.device)
         for _, arm, y, weight in self.sample:
             sums += sum_by(arm, torch.stack([weight, weight * y, weight * y * y, weight.sign()], 1).double(), self.arms)
@@ -76,24 +76,29 @@ class Likelihood:
     def cases(self, chunk: Chunk) -> Cases:
         return Cases(chunk, chunk.rows.arm * (self.arms > 1), *self.task.target(chunk))
 
-    def sums(self, surface: Surface, cases: Iterable[Cases], by_fold: bool = False) -> Sums:
-        size, device, clustered = surface.parameters.shape[1], self.team.device, self.task.stream.store.clustered
-        gram = torch.zeros(FOLDS if by_fold else 1, size + 1, size + 1, dtype=torch.float64, device=device)
-        robust, totals = torch.zeros(size, device=device), torch.zeros(2, dtype=torch.float64, device=device)
-        by_cluster = torch.zeros(CLUSTERS * clustered, size, device=device)
-        for case in cases:
+    def sums(self, surface: Surface, by_fold: bool = False, rows: int = 0) -> Sums:
+        """Over the sample, or over this many `rows` of the table."""
+        size, stream = surface.parameters.shape[1], self.task.stream
+
+        def of_cases(case: Cases) -> list[Tensor]:
             rows, (products, at, scale) = case.chunk.rows, self._factual(surface, case)
             both = products.new_empty(size + 1, len(rows))
             jacobian, residual = both[:-1], torch.mul(case.y - at.mean, scale, out=both[-1])
             surface.jacobian(products, at, case.arm, scale, out=jacobian)
-            gram += gram_by_fold(both, rows.fold) if by_fold else gram_of(both)
-            if clustered:
-                by_cluster += sum_by(rows.cluster, (jacobian * residual).T.contiguous(), CLUSTERS)
-            robust += jacobian.square_() @ residual.square()
-            totals += torch.stack([case.weight.sign().sum(), at.inside.square() @ case.weight.sign()])
-        gram, robust, totals = map(self.team.sum, (gram, robust, totals))
+            gram = gram_by_fold(both, rows.fold) if by_fold else gram_of(both)[None]
+            by_cluster = [sum_by(rows.cluster, (jacobian * residual).T.contiguous(), CLUSTERS)] if clustered else []
+            totals = torch.stack([case.weight.sign().sum(), at.inside.square() @ case.weight.sign()])
+            return [gram, jacobian.square_() @ residual.square(), totals.double(), *by_cluster]
+
+        clustered = stream.store.clustered
+        beyond = rows and stream.sample_rows < stream.store.rows
+        gram, robust, totals, *by_cluster = self.team.totals(
+            stream.everything(lambda chunk: of_cases(self.cases(chunk)), rows)
+            if beyond
+            else self.team.map(of_cases, self.sample)
+        )
         if clustered:
-            robust = torch.maximum(robust, self.team.sum(by_cluster).var(0) * CLUSTERS)
+            robust = torch.maximum(robust, by_cluster[0].var(0) * CLUSTERS)
         gram, robust, totals, parameters = downloaded(gram, robust, totals, surface.parameters[0].double())
         precision, deviance = gram[:, :-1, :-1], float(gram[:, -1, -1].sum())
         count, inside = max(float(totals[0]), 1), float(totals[1])
@@ -107,17 +112,17 @@ class Likelihood:
         """The longest step that the link's curvature does not spoil."""
         sizes = uploaded_like(STEP_SIZES, change)
         trial = replace(surface, parameters=surface.parameters + sizes[:, None] * change)
-        deviances = torch.zeros_like(sizes)
-        for case in self.sample[:FIRST_CHUNKS]:
+
+        def of_cases(case: Cases) -> list[Tensor]:
             products, _, scale = self._factual(surface, case)
             means = pick(trial.values(products, slice(None)).mean.transpose(0, 1), case.arm)
-            if self.task.logistic:
-                means = means.clamp(1e-6, 1 - 1e-6)
-                log_likelihood = case.y * means.log() + (1 - case.y) * (-means).log1p()
-                deviances -= 2 * log_likelihood @ case.weight / self._weight_unit
-            else:
-                deviances += (case.y - means).square() @ scale.square() / noise
-        deviances = self.team.sum(deviances).nan_to_num(torch.inf)
+            if not self.task.logistic:
+                return [(case.y - means).square() @ scale.square() / noise]
+            means = means.clamp(1e-6, 1 - 1e-6)
+            log_likelihood = case.y * means.log() + (1 - case.y) * (-means).log1p()
+            return [-2 * log_likelihood @ case.weight / self._weight_unit]
+
+        deviances = self.team.totals(self.team.map(of_cases, self.sample[:FIRST_CHUNKS]))[0].nan_to_num(torch.inf)
         return STEP_SIZES[int((deviances <= deviances.min() + STEP_SLACK).int().argmax())]
 
     def refit_noise(self, surface: Surface) -> tuple[float, float]:
@@ -128,7 +133,7 @@ class Likelihood:
         if self.task.logistic:
             return 1.0, 0.0
         cases = self.sample[:FIRST_CHUNKS]
-        fitted = [(self._factual(surface, case)[1], case) for case in cases]
+        fitted = list(self.team.map(lambda case: (self._factual(surface, case)[1], case), cases))
         residual, weight = torch.cat([c.y - at.mean for at, c in fitted]), torch.cat([case.weight for case in cases])
         before = torch.cat([self._log_variance(*pair) for pair in fitted])
         heights = torch.cat([at.mean for at, _ in fitted]) - self.level
@@ -143,27 +148,30 @@ class Likelihood:
 
     def residuals(self, surface: Surface, noise: float) -> list[PartialResidual]:
         """What the surface leaves in the sample."""
-        residuals = []
-        for case in self.sample:
+
+        def of_cases(case: Cases) -> PartialResidual:
             products, at, scale = self._factual(surface, case)
             scale, effect = scale / noise**0.5, at.mean - self.shares @ surface.values(products).mean[0]
             channels = surface.multipliers(at, case.arm)[0][: self.slots] * scale
-            residuals.append(PartialResidual(case.chunk.inputs, (case.y - at.mean) * scale, channels, effect * scale))
-        return residuals
+            return PartialResidual(case.chunk.inputs, (case.y - at.mean) * scale, channels, effect * scale)
+
+        return list(self.team.map(of_cases, self.sample))
 
     def seen(self, surface: Surface) -> Tensor:
         """[2, arms, 1] the least and most inside sum among each arm's own rows in the sample, or 0."""
-        sides: list[Tensor] = []
         arms = torch.arange(self.arms, device=self.team.device)[:, None]
-        for case in self.sample:
+
+        def sides(case: Cases) -> Tensor:
             inside = surface.values(surface.basis.evaluate(case.chunk.inputs)).inside[0]
-            sides += functional.pad(inside * ((arms == case.arm) & (case.weight > 0)), (0, 1)).aminmax(dim=1)
-        everywhere = torch.cat(self.team.gather(torch.stack(sides).cpu()))
+            return torch.stack(functional.pad(inside * ((arms == case.arm) & (case.weight > 0)), (0, 1)).aminmax(dim=1))
+
+        everywhere = torch.cat(self.team.gather(torch.cat(list(self.team.map(sides, self.sample))).cpu()))
         return uploaded(torch.stack(everywhere.aminmax(dim=0))[..., None], self.team.device)
 
     def _drivers(self, at: Values, case: Cases) -> list[Tensor]:
         """What the noise may depend on: the mean, the arm and the task's first guess."""
-        height = ((at.mean - self.level) / self._mean_unit).asinh().clamp(-2, 2)
+        scaled = ((at.mean - self.level) / self._mean_unit).clamp(-HIGHEST, HIGHEST)
+        height = (scaled + (scaled.square() + 1).sqrt()).log()  # asinh, which torch works out ten times as slowly
         return [height[None], self.codes.T[1 : self.arms, case.arm], self.task.log_variance(case.chunk)[None]]
 
     def _log_variance(self, at: Values, case: Cases) -> Tensor:

@@ -17,7 +17,7 @@ from pipcfr_cli.regression.sparse.terms import MOST_CONDITIONS, Product, Spline
 Condition = tuple[int, int, bool]  # a place in the live columns, a bin, and whether the rows lie above it
 
 LEAST_GAIN = 20.0  # in chi-square, for one more condition
-SEARCHED_CHUNKS = 4  # bounds the cost
+SEARCHED_CHUNKS = 2  # bounds the cost
 
 
 def find_segment(residuals: Sequence[PartialResidual], live: Sequence[Catalogue], slot: int, team: Team) -> Product:
