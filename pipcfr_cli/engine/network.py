@@ -30,6 +30,10 @@ class Network(nn.Module):
         """Factors on the learning rate, for the pieces that need one."""
         return {}
 
+    def orthogonalised(self) -> list[nn.Parameter]:
+        """The weights [members, outputs, inputs] that Muon trains. Adam trains the rest."""
+        return []
+
     def held_out_losses(self, rows: Rows, weight: Tensor) -> list[Tensor]:
         """What each of the parts is judged by."""
         return [self.loss(rows, weight)]

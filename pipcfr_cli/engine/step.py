@@ -1,4 +1,4 @@
-"""One step of Adam, on all of a network's weights as one flat tensor."""
+"""One step of the optimiser, on all of a network's weights as one flat tensor."""
 
 from collections.abc import Callable
 from itertools import groupby
@@ -15,6 +15,7 @@ from pipcfr_cli.engine.team import Team
 from pipcfr_cli.engine.transfers import uploaded
 
 BFLOAT16_WORK = 3e7  # weights times rows in a step, below which bfloat16 saves less than its calls cost
+NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.775, 2.0315), 4  # Muon's polynomial, which lifts singular values to about 1
 
 
 def fast_precision(device: torch.device, work: float) -> torch.dtype:
@@ -34,7 +35,9 @@ class Stepper:
         self._network, self._plan, self._team, self._member_rows = network, plan, team, member_rows
         part_of = {p: number for number, part in enumerate(network.parts().values()) for p in part.parameters()}
         pace_of = {p: pace for piece, pace in network.paces().items() for p in piece.parameters()}
-        self._parameters = [parameter for parameter in part_of if parameter.requires_grad]
+        matrices = network.orthogonalised()
+        others = [parameter for parameter in part_of if parameter.requires_grad and parameter not in set(matrices)]
+        self._parameters = matrices + others
         self.weights = torch.cat([parameter.detach().flatten() for parameter in self._parameters])
         self._gradient, self.mean, self.square = (torch.zeros_like(self.weights) for _ in range(3))
 
@@ -42,12 +45,12 @@ class Stepper:
         owners = [places[part_of[p]].repeat_interleave(p.numel() // network.members) for p in self._parameters]
         self.owner = uploaded(torch.cat(owners), team.device)  # of each weight, as a place in [parts, members]
 
-        runs = [
-            (pace, sum(map(torch.numel, run))) for pace, run in groupby(self._parameters, lambda p: pace_of.get(p, 1))
-        ]
-        paces, sizes = zip(*runs, strict=True)
+        runs = [(pace, sum(map(torch.numel, run))) for pace, run in groupby(others, lambda p: pace_of.get(p, 1))]
+        sizes = [*map(torch.numel, matrices), *(size for _, size in runs)]
         flat = (self.weights, self._gradient, self.mean, self.square)
-        self._runs = list(zip(paces, *(tensor.split(sizes) for tensor in flat), strict=True))
+        pieces = list(zip(*(tensor.split(sizes) for tensor in flat), strict=True))
+        self._matrices = [[part.view_as(p) for part in piece[:3]] for p, piece in zip(matrices, pieces, strict=False)]
+        self._runs = [(pace, *piece) for (pace, _), piece in zip(runs, pieces[len(matrices) :], strict=True)]
         self.steps = torch.zeros(len(runs), device=team.device)
 
         self._replay: Callable[[Rows, Tensor], None] | None = None
@@ -74,6 +77,9 @@ class Stepper:
         else:
             self._find_gradient(rows_at(block, places))
         self._team.sum(self._gradient)
+        for weights, gradient, mean in self._matrices:
+            direction = orthogonalised(mean.lerp_(gradient, 1 - self._plan.momentum))
+            weights.mul_(1 - learning_rate * self._plan.weight_decay).sub_(direction, alpha=learning_rate)
         for run, (pace, weights, gradient, mean, square) in enumerate(self._runs):
             # The functional form spares the second that torch's optimizer classes spend on importing its compiler.
             adamw(
@@ -99,6 +105,19 @@ class Stepper:
         loss = self._network.loss(with_precision(batch, self.working.dtype), weight).sum()
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         self._gradient.copy_(torch.cat([gradient.flatten() for gradient in gradients]))
+
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """The same singular vectors, with every singular value near 1: the step of Muon (Jordan et al., 2024).
+
+    A faint direction of the gradient, such as an effect's beside the baseline's, is then learned as fast as any other.
+    """
+    linear, cubic, quintic = NEWTON_SCHULZ
+    matrices = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp_min(1e-12)
+    for _ in range(ITERATIONS):
+        gram = torch.bmm(matrices, matrices.mT)
+        matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=cubic, alpha=quintic), matrices, beta=linear)
+    return matrices
 
 
 def recorded(work: Callable[[Rows], None], batch: Rows) -> Callable[[Rows, Tensor], None]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from pipcfr_cli.core.settings import FOLDS
@@ -17,9 +17,9 @@ from pipcfr_cli.regression.sparse.likelihood import Likelihood
 from pipcfr_cli.regression.sparse.surface import logit
 from pipcfr_cli.regression.task import Task
 
-WIDTHS, FEWEST_ROWS = (32, 16), 1000  # small: they only supply an input, and need rows to beat a surface
-FEWEST_EPOCHS = 4
-LAST_RATE = 0.05  # of the first learning rate
+WIDTHS, FEWEST_ROWS = (16, 16), 1000  # small: they only supply an input, and need rows to beat a surface
+FEWEST_EPOCHS = 5
+FIRST_RATE, LAST_RATE = 0.03, 0.05  # of learning; the last is a share of the first
 ENOUGH_ROWS = 200_000  # past this, networks train on an eighth of the rows
 
 
@@ -31,8 +31,7 @@ class Effort(NamedTuple):
     least_gain: float  # of an epoch that renews their patience, in chi-square
 
 
-BRIEF, THOROUGH = Effort(280_000, 20, 30.0), Effort(1_200_000, 40, 6.0)
-LONG_TABLE_VISITS = 2_400_000  # there it is the training, not the noise, that limits the networks
+BRIEF, THOROUGH = Effort(200_000, 12, 30.0), Effort(400_000, 20, 6.0)
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,9 @@ class FoldRegressor(Network):
         self.layers[-1].weight.data.zero_()
         self.layers[-1].bias.data[:, 0] = offset
 
+    def orthogonalised(self) -> list[nn.Parameter]:
+        return [layer.weight for layer in self.layers[:-1]]
+
     def loss(self, rows: Rows, weight: Tensor) -> Tensor:
         found = (self.mlp(rows.x) * self.codes[rows.arm]).sum(2)
         losses = functional.softplus(found) - rows.y * found if self.logistic else (found - rows.y).square()
@@ -88,15 +90,14 @@ def learn_networks(
     def transform(block: Rows) -> Rows:
         return joined(list(job.store.team.map(prepare, block.split(job.store.chunk_rows))), torch.cat)
 
-    visits = LONG_TABLE_VISITS if task.is_long else effort.row_visits
     rows = min(job.store.rows, max(ENOUGH_ROWS, job.store.rows // 8))
-    epochs = min(max(visits // rows, FEWEST_EPOCHS), effort.most_epochs)
+    epochs = min(max(effort.row_visits // rows, FEWEST_EPOCHS), effort.most_epochs)
     plan = Plan(
         epochs=epochs,
         patience=2,
         tolerance=effort.least_gain / rows,
         batch_size=int(3 * rows**0.5),
-        learning_rate=min(0.02, 2 / len(chosen)),
+        learning_rate=FIRST_RATE,
         decay=LAST_RATE ** (1 / epochs),
         weight_decay=0.02,
         rows=rows,
