@@ -32,7 +32,12 @@ def inputs_of(
     propensity: Propensity, learned: Sequence[LearnedFeature], x: Tensor, fold: Tensor | None = None
 ) -> Inputs:
     """For new rows [rows, x]; with `fold`, from the fits that left out each row's."""
-    inputs = propensity.inputs(x, fold)
+    return with_learned(propensity.inputs(x, fold), learned)
+
+
+def with_learned(inputs: Inputs, learned: Sequence[LearnedFeature]) -> Inputs:
+    """The blocks that follow those of `Propensity.inputs`. The adjustment is 0: only training knows it."""
+    inputs = inputs.plus(inputs.zeros(len(inputs.blocks[PROPENSITIES]) + 2))
     for feature in learned:
         inputs = inputs.plus(learned_values(feature, inputs))
     return inputs
@@ -40,7 +45,7 @@ def inputs_of(
 
 @dataclass(frozen=True)
 class Features:
-    """The stream's blocks are those of `Propensity.inputs`, then one for each learned feature."""
+    """The stream's blocks are those of `Propensity.inputs`, the adjustment, then one for each learned feature."""
 
     job: Job
     propensity: Propensity

@@ -42,11 +42,10 @@ class Propensity:
         return self.propensities(inputs.plus(torch.cat([inputs.zeros(1 + DEGREE), odds])))
 
     def inputs(self, x: Tensor, fold: Tensor | None = None) -> Inputs:
-        """Every block before the learned ones, for new rows [rows, x]. The adjustment is 0: only training knows it."""
+        """The blocks before the adjustment, for new rows [rows, x]."""
         inputs = replace(self.factors.inputs(x), fold=fold)
         inputs = inputs.plus(self.pilot(inputs))
-        propensities = (self.propensities(inputs) if fold is None else self.from_all_rows(inputs))[1:]
-        return inputs.plus(propensities).plus(inputs.zeros(len(propensities) + 2))
+        return inputs.plus((self.propensities(inputs) if fold is None else self.from_all_rows(inputs))[1:])
 
     def predict(self, x: Tensor) -> Tensor:
         """[arms, rows] for rows [rows, x]."""
@@ -63,10 +62,10 @@ def fit_propensity(job: Job) -> tuple[Propensity, ChunkStream]:
     """The model, and a stream of its blocks up to the propensities."""
     job.announce("Learning who is treated")
     store, factors, arms = job.store, find_factors(job), job.store.shape.arms
-    stream = ChunkStream.over(store).plus(lambda chunk: factors(chunk.inputs.blocks[X]))
+    stream = ChunkStream.over(store).plus(lambda chunk: factors(chunk.inputs.blocks[X]), of_x=True)
     sample, first = stream.common(with_s=False), stream.width
     pilot = stage(job, "pilot", Pilot, lambda: fit_pilot(sample, factors, arms, store.clustered))
-    stream = stream.plus(lambda chunk: pilot(chunk.held_out))
+    stream = stream.plus(lambda chunk: pilot(chunk.held_out), of_x=True)
     inflation = design_effect(sample.rows, arms) if store.clustered else 1.0
 
     def assignment(place: int) -> Surface:
@@ -78,4 +77,4 @@ def fit_propensity(job: Job) -> tuple[Propensity, ChunkStream]:
         return learn(job, f"propensity {place}", task)
 
     propensity = Propensity(factors, tuple(map(assignment, range(len(pilot.shares)))), pilot)
-    return propensity, stream.plus(lambda chunk: propensity.from_all_rows(chunk.inputs)[1:])
+    return propensity, stream.plus(lambda chunk: propensity.from_all_rows(chunk.inputs)[1:], of_x=True)

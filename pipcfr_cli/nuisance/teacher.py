@@ -88,10 +88,11 @@ class Teacher:
 
 
 def learn_teacher(post: PostFeatures, name: str, target: Target = observed_outcome) -> Teacher:
-    job, task = post.features.job, post.task(target)
+    job = post.features.job
     job.announce(f"Learning {name}")
     # Any control variate leaves the effect as it is, so it need not be exact; what stands in for lost outcomes should.
-    surface = learn(job, name, replace(task, on_all_rows=post.visible is not None))
+    task = replace(post.task(target), on_all_rows=post.visible is not None)
+    surface = learn(job, name, task)
     teacher = Teacher(post, surface, surface.using(post.summary.start), None, 0.0)
     if not worth_a_network(job, post.summary):
         return teacher

@@ -19,7 +19,8 @@ class Covariates:
     @staticmethod
     def of(job: Job) -> "Covariates":
         factors = find_factors(job)
-        return Covariates(job, factors, ChunkStream.over(job.store).plus(lambda chunk: factors(chunk.inputs.blocks[0])))
+        stream = ChunkStream.over(job.store).plus(lambda chunk: factors(chunk.inputs.blocks[0]), of_x=True)
+        return Covariates(job, factors, stream)
 
     def learn(self, key: str, target: Target, **options: Any) -> Surface:
         """`options` are those of `Task`."""

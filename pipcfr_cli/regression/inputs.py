@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache
 from itertools import accumulate, groupby
 from typing import Any, TypeVar
 
@@ -14,18 +14,20 @@ from torch import Tensor
 from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding.rows import joined
 from pipcfr_cli.engine import Rows, Store
+from pipcfr_cli.engine.store import as_array
 from pipcfr_cli.engine.transfers import uploaded
 
 EPS = 1e-12  # keeps a divisor above 0
 SAMPLE_ROWS = 50_000  # at least this many rows are searched; on longer tables a quarter, while it fits
 SAMPLE_CELLS, SAMPLE_ROW_COST = 48_000_000, 128  # about 200 MB; the cells of a row beside its X and S
+BEYOND_SEARCH = 16  # times the searched rows: the terms that they missed outweigh what more rows could add
 COMMON_ROWS, COMMON_CELLS = 40_000, 20_000_000  # of the sample that closed-form fits are made on
 HEAD_ROWS, AVERAGED_ROWS = 8192, 2048  # enough for a column's quantiles, and for a surface's mean
 KEPT_CELLS = 16_000_000  # of each block of inputs, beyond the sample
+KEY_ROWS = 16  # whose X goes into a chunk's key
 FEW_SUMS = 64  # up to here a GPU sums fastest by a product with indicators
 
 T = TypeVar("T")
-ChunkKey = tuple[int, ...]  # tells a store's chunks apart
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,6 @@ class Chunk:
     def held_out(self) -> Inputs:
         return replace(self.inputs, fold=self.rows.fold)
 
-    def plus(self, step: Callable[["Chunk"], Tensor]) -> "Chunk":
-        return Chunk(self.rows, self.inputs.plus(step(self)))
-
     def only(self, chosen: Tensor) -> "Chunk":
         if chosen.all():
             return self
@@ -90,23 +89,25 @@ def as_chunk(rows: Rows) -> Chunk:
 
 
 class Step:
-    """Makes one more block of inputs, and keeps it for as many of the store's chunks as there is room for."""
+    """Makes one more block of inputs, and keeps it for the sample and for as many more chunks as there is room for."""
 
-    def __init__(self, make: Callable[[Chunk], Tensor]) -> None:
-        self.make, self._room = make, KEPT_CELLS
-        self._kept: dict[ChunkKey, Tensor] = {}
+    def __init__(self, make: Callable[[Chunk], Tensor], of_x: bool, made: dict[int, Tensor]) -> None:
+        self._make, self._of_x, self._kept, self._room = make, of_x, made, KEPT_CELLS
 
-    def recalled(self, chunk: Chunk, key: ChunkKey) -> Tensor:
-        if key not in self._kept:
-            block = self.make(chunk)
-            if block.numel() > self._room:
-                return block
+    def __call__(self, chunk: Chunk, key: int, unchanged: bool) -> Chunk:
+        """`unchanged` says that the rows are a run of the store's own, with the outcomes that they have there."""
+        if key in self._kept and (unchanged or self._of_x):
+            return Chunk(chunk.rows, chunk.inputs.plus(self._kept[key]))
+        block = self._make(chunk)
+        if unchanged and block.numel() <= self._room:
             self._kept[key], self._room = block, self._room - block.numel()
-        return self._kept[key]
+        return Chunk(chunk.rows, chunk.inputs.plus(block))
 
 
-def key_of(rows: Rows) -> ChunkKey:
-    return len(rows), *rows.position[:1].tolist()
+def key_of(rows: Rows) -> int:
+    """Tells runs of rows apart, even those at the same positions in two tables."""
+    parts = rows.position * FOLDS + rows.fold, rows.x[:KEY_ROWS].flatten()
+    return hash(as_array(torch.cat([part.double() for part in parts])).tobytes())
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,7 @@ class ChunkStream:
 
     store: Store
     sample: list[Chunk]  # this process's part of a random sample
+    keys: list[int]  # of its chunks
     sample_rows: int
     with_s: bool
     steps: tuple[Step, ...] = ()
@@ -124,38 +126,36 @@ class ChunkStream:
     def over(store: Store) -> "ChunkStream":
         fits = SAMPLE_CELLS // (store.shape.x + store.shape.s + SAMPLE_ROW_COST)
         size = min(store.rows, fits, max(SAMPLE_ROWS, store.rows // 4))
-        sample = list(store.map(as_chunk, size))
-        return ChunkStream(store, sample, size, with_s=False)
+        sample, keys = zip(*store.map(lambda rows: (as_chunk(rows), key_of(rows)), size), strict=True)
+        return ChunkStream(store, list(sample), list(keys), size, with_s=False)
 
     @property
     def width(self) -> int:
         return self.sample[0].inputs.width
+
+    @property
+    def enough_rows(self) -> int:
+        """For the coefficients of whatever was found in the sample."""
+        return BEYOND_SEARCH * self.sample_rows
 
     def places(self, block: int) -> range:
         """The inputs in one block."""
         widths = [len(part) for part in self.sample[0].inputs.blocks[: block + 1]]
         return range(sum(widths[:-1]), sum(widths))
 
-    def plus(self, make: Callable[[Chunk], Tensor]) -> "ChunkStream":
-        sample = list(self.sampled(lambda chunk: chunk.plus(make)))
-        return replace(self, sample=sample, steps=(*self.steps, Step(make)), notes=(*self.notes, {}))
+    def plus(self, make: Callable[[Chunk], Tensor], of_x: bool = False) -> "ChunkStream":
+        """`of_x` says that the new block follows from a row's X and fold alone."""
+        blocks = list(self.sampled(make))
+        sample = [Chunk(chunk.rows, chunk.inputs.plus(block)) for chunk, block in zip(self.sample, blocks, strict=True)]
+        step = Step(make, of_x, dict(zip(self.keys, blocks, strict=True)))
+        return replace(self, sample=sample, steps=(*self.steps, step), notes=(*self.notes, {}))
 
-    def chunk(self, rows: Rows) -> Chunk:
-        """Of any rows."""
-        return reduce(Chunk.plus, (step.make for step in self.steps), as_chunk(rows))
-
-    def recalled(self, rows: Rows) -> Chunk:
-        """Of a run of the store's own rows, unchanged. What was made for them before is not made again."""
-        if (key := key_of(rows)) in self._by_key:
-            return self._by_key[key]
-        chunk = as_chunk(rows)
-        for step in self.steps:
-            chunk = Chunk(chunk.rows, chunk.inputs.plus(step.recalled(chunk, key)))
+    def chunk(self, rows: Rows, unchanged: bool = False, blocks: int | None = None) -> Chunk:
+        """Of any rows, with all of the blocks or the first few. What still holds of earlier work is not made again."""
+        chunk, key = as_chunk(rows), key_of(rows)
+        for step in self.steps[: blocks and blocks - 1]:
+            chunk = step(chunk, key, unchanged)
         return chunk
-
-    @cached_property
-    def _by_key(self) -> dict[ChunkKey, Chunk]:
-        return {key_of(chunk.rows): chunk for chunk in self.sample}
 
     def noted(self, column: int, study: Callable[[], T]) -> T:
         """What `study` finds of one input. It runs once for all the streams that share the input's block."""
@@ -183,7 +183,7 @@ class ChunkStream:
         """`work` on the chunks of all the rows, or of a fixed sample of `limit`."""
         if self.sample_rows == self.store.rows:
             return self.sampled(work)
-        return self.store.map(lambda rows: work(self.recalled(rows)), limit, self.with_s)
+        return self.store.map(lambda rows: work(self.chunk(rows, unchanged=True)), limit, self.with_s)
 
     @cached_property
     def head(self) -> Tensor:

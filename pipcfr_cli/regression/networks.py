@@ -18,7 +18,6 @@ from pipcfr_cli.regression.sparse.surface import logit
 from pipcfr_cli.regression.task import Task
 
 WIDTHS, FEWEST_ROWS = (16, 16), 1000  # small: they only supply an input, and need rows to beat a surface
-FEWEST_EPOCHS = 5
 FIRST_RATE, LAST_RATE = 0.03, 0.05  # of learning; the last is a share of the first
 ENOUGH_ROWS = 200_000  # past this, networks train on an eighth of the rows
 
@@ -27,11 +26,12 @@ class Effort(NamedTuple):
     """How long networks may train."""
 
     row_visits: int  # long tables need fewer epochs
+    fewest_epochs: int
     most_epochs: int
     least_gain: float  # of an epoch that renews their patience, in chi-square
 
 
-BRIEF, THOROUGH = Effort(200_000, 12, 30.0), Effort(400_000, 20, 6.0)
+BRIEF, THOROUGH = Effort(200_000, 5, 12, 30.0), Effort(400_000, 12, 20, 6.0)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def learn_networks(
     centre, unit = (0.0, 1.0) if task.logistic else (likelihood.level, likelihood.variance**0.5)
 
     def prepare(rows: Rows) -> Rows:
-        chunk, arm, y, weight = likelihood.cases(task.stream.recalled(rows))
+        chunk, arm, y, weight = likelihood.cases(task.stream.chunk(rows, unchanged=True))
         x = chunk.inputs.take(chosen).T.contiguous()
         weight = weight * task.precision(chunk)
         return replace(chunk.rows, x=x, s=x[:, :0], arm=arm, y=(y - centre) / unit, weight=weight)
@@ -90,13 +90,13 @@ def learn_networks(
     def transform(block: Rows) -> Rows:
         return joined(list(job.store.team.map(prepare, block.split(job.store.chunk_rows))), torch.cat)
 
-    rows = min(job.store.rows, max(ENOUGH_ROWS, job.store.rows // 8))
-    epochs = min(max(effort.row_visits // rows, FEWEST_EPOCHS), effort.most_epochs)
+    rows = min(job.store.rows, max(ENOUGH_ROWS, job.store.rows // 8)) if task.on_all_rows else task.stream.sample_rows
+    epochs = min(max(effort.row_visits // rows, effort.fewest_epochs), effort.most_epochs)
     plan = Plan(
         epochs=epochs,
         patience=2,
         tolerance=effort.least_gain / rows,
-        batch_size=int(3 * rows**0.5),
+        batch_size=int(0.75 * rows ** (2 / 3)),
         learning_rate=FIRST_RATE,
         decay=LAST_RATE ** (1 / epochs),
         weight_decay=0.02,

@@ -40,7 +40,7 @@ class Task:
     noise_power: float = 1.0  # rows are weighted by this power of their precision
     design_effect: float = 1.0  # at least this many rows count as one
     trials: float = 1.0  # that a row of average weight stands for, where the target is a share of trials
-    on_all_rows: bool = True  # if not, its coefficients too come from the searched sample alone
+    on_all_rows: bool = True  # if not, it is learned from the searched sample alone
     loadings: Tensor | None = None  # of each treatment on the terms that they share; by default all 1
 
     @property

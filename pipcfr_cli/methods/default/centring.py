@@ -71,7 +71,7 @@ def centred(
         variances = (each.weight * part.square() / rows for part in (error, apart))
         return [each.effect, each.blended, each.score, influence, influence * error, *variances]
 
-    parts = replace(stream, with_s=nuisance.needs_s).everything(partial(sums, errors))
+    parts = stream.everything(partial(sums, errors))
     effect, blended, robust, influence, error, variance, variance_apart = means(parts)
     best = (effect + error / influence.clamp_min(1e-20)).lerp(blended, BLEND_SHARE * student.effects.reliance)
     reach = LONGEST_MOVE * variance.sqrt()

@@ -14,6 +14,7 @@ from pipcfr_cli.methods.default.patterns import ArmNoise, Pattern, SmoothBasis, 
 from pipcfr_cli.methods.default.responses import Directions, find_directions
 from pipcfr_cli.methods.result import Contribution, Fit, Response
 from pipcfr_cli.nuisance import Features, Nuisance, PostFeatures, Teacher, learn_teacher
+from pipcfr_cli.nuisance.propensity import ADJUSTMENT
 from pipcfr_cli.nuisance.scores import outcome_target, restored
 from pipcfr_cli.nuisance.teacher import observed_outcome
 from pipcfr_cli.regression import EPS, Chunk, Inputs, Noise, Surface, learn, pick
@@ -53,15 +54,16 @@ def fit(nuisance: Nuisance) -> Fit:
         outcome = y.values(chunk), y.weight(chunk), noise(chunk)
         return [part for each in distillations for part in each.evidence(chunk, *outcome)]
 
-    sums = job.store.team.totals(replace(features.stream, with_s=nuisance.needs_s).everything(evidence))
+    stream = replace(features.stream, with_s=nuisance.needs_s)
+    sums = job.store.team.totals(stream.everything(evidence, stream.enough_rows))
     students = list(map(Distillation.student, distillations, map(Evidence, sums[::2], sums[1::2])))
-    student, averages = centred(students[-1], nuisance, features.stream, noise)
+    student, averages = centred(students[-1], nuisance, stream, noise)
     if contribution:
         without, with_s = (each.outcomes(features.stream.head_inputs())[1].sqrt().mean() for each in students)
         contribution.narrowing = float(1 - with_s / without.clamp_min(EPS))
 
     def held_out(rows: Rows) -> Prediction:
-        return student.predict(rows.x, rows.fold)
+        return student.predict_from(stream.chunk(rows, blocks=ADJUSTMENT).held_out)
 
     return Fit(student.predict, held_out, features.curves, contribution, averages=averages.tolist())
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from pipcfr_cli.engine import Prediction
 from pipcfr_cli.methods.default.blend import Blend
 from pipcfr_cli.methods.default.patterns import SmoothBasis
-from pipcfr_cli.nuisance.features import LearnedFeature, inputs_of
+from pipcfr_cli.nuisance.features import LearnedFeature, inputs_of, with_learned
 from pipcfr_cli.nuisance.propensity import Propensity, unanswered
 from pipcfr_cli.regression import Inputs, pick
 from pipcfr_cli.regression.inputs import applied
@@ -60,7 +60,10 @@ class Student:
 
     def predict(self, x: Tensor, fold: Tensor | None = None) -> Prediction:
         """With `fold`, from the fits that left out each row's fold."""
-        outcomes, variance = self.outcomes(self.inputs(x, fold))
+        return self.predict_from(self.propensity.inputs(x, fold))
+
+    def predict_from(self, first_blocks: Inputs) -> Prediction:
+        outcomes, variance = self.outcomes(with_learned(first_blocks, self.learned))
         return Prediction(outcomes.T, variance.sqrt().T)
 
     def inputs(self, x: Tensor, fold: Tensor | None = None) -> Inputs:

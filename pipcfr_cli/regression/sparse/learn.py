@@ -17,7 +17,6 @@ from pipcfr_cli.regression.sparse.uncertainty import with_uncertainty
 from pipcfr_cli.regression.task import Task
 
 ROUNDS = 6  # of growth, at most
-BEYOND_SEARCH = 16  # times the searched rows: the terms that they missed outweigh what more rows could add
 SETTLED = 5.0  # a step that moves the fit by less chi-square than this is the last
 FEW_ROWS = 2000  # below this, further steps cost nothing
 NOISE_FLOOR = 1e-5  # of the target's variance
@@ -171,7 +170,7 @@ class Learner:
     def finish(self, iterate: Iterate) -> Surface:
         """One more step, on as many rows as can matter, and on all but each fold of them."""
         surface, likelihood, stream = self.surface(iterate), self.likelihood, self.task.stream
-        sums = likelihood.sums(surface, by_fold=True, rows=BEYOND_SEARCH * stream.sample_rows * self.task.on_all_rows)
+        sums = likelihood.sums(surface, by_fold=True, rows=stream.enough_rows * self.task.on_all_rows)
         iterate, posterior = self.solve(iterate, sums)
 
         # A term of the effect that was picked with a fold's help is left out of the folds' fits unless it is sure.
