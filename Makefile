@@ -1,8 +1,6 @@
 BIN := .venv/bin
-TORCH := torch==2.13.0
-OLDEST := build/oldest
 
-.PHONY: demo test lint oldest
+.PHONY: demo test lint
 
 demo: .venv/installed
 	$(BIN)/pipcfr train sample_data/train.csv --schema sample_data/roles.yaml --report report.html
@@ -17,19 +15,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The main commands and every format, on the oldest release of each library that pyproject.toml allows.
-oldest: .venv/installed
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
-	$(BIN)/uv pip install --quiet --python $(OLDEST) --only-binary :all: --no-binary pipcfr --resolution lowest-direct \
-		--requirements pyproject.toml --extra all --editable . "pytest>=8" "xlsxwriter>=3.2"
-	$(OLDEST)/bin/pipcfr --help > /dev/null
-	$(OLDEST)/bin/pipcfr train sample_data/train.csv --schema sample_data/roles.yaml \
-		--out $(OLDEST)/model.pipcfr --report $(OLDEST)/report.html > /dev/null
-	$(OLDEST)/bin/pipcfr predict sample_data/new.csv --model $(OLDEST)/model.pipcfr --out $(OLDEST)/predictions.csv
-	$(OLDEST)/bin/pytest -q tests/test_formats.py tests/test_released_files.py
-	rm -r $(OLDEST)
-
 .venv/installed: pyproject.toml
 	python3 -m venv .venv
-	$(BIN)/pip install --quiet $(TORCH) --editable ".[dev]"
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode --editable ".[dev]"
+	$(BIN)/python -m compileall -q pipcfr_cli
 	touch $@

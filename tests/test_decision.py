@@ -33,7 +33,24 @@ def test_a_ranking_of_noise_or_of_training_rows_is_not_targeted():
     study = trial([0.5])
     noise = study.means + np.outer(np.random.default_rng(1).normal(size=4000), [0, 1])
     assert study.judge(noise).decision.action == "all"
-    assert world().judge(unseen=False).decision.action == "all"
+    seen = world().judge(unseen=False)
+    assert (seen.decision.action, seen.arms["1"].verdict) == ("all", "average-only")
+
+
+def test_the_levels_of_the_folds_do_not_decide_who_is_treated():
+    result = trial([0.5]).judge(cross_fitted=True, by_fold=0.2, policy=Policy(cost=0.3))
+    assert result.policy.shares == {"1": 1}
+
+
+def test_the_lead_of_targeting_has_one_interval():
+    result = world().judge(cross_fitted=True, policy=Policy())
+    assert result.decision.targeting == result.policy.over_all["1"]
+
+
+def test_advice_that_raises_deaths_says_so_in_its_first_line():
+    study = trial([0.5]).with_columns(died_30d="y")
+    assert "only if more died_30d is better" in about_decision(study.judge(roles={"Y": "died_30d"}))[0]
+    assert "only if" not in about_decision(study.judge(roles={"Y": "died_30d"}, policy=Policy(value=-1)))[0]
 
 
 @pytest.mark.parametrize(

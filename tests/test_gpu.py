@@ -34,8 +34,6 @@ def gpu():
     if REAL:
         yield None
         return
-    if torch.__version__ < "2.11":
-        pytest.skip("the emulated GPU needs torch 2.11")
     from emulated_gpu import emulated_gpu
 
     with emulated_gpu() as emulated:

@@ -59,10 +59,10 @@ def test_work_is_saved_once_and_only_if_it_is_used():
     assert [step.op for step in program.steps if step.op in ("matmul", "exp", "cos")] == ["matmul", "exp"]
 
 
-@pytest.mark.parametrize(("size", "waves"), [(1e-4, 0), (1e-2, 1)])
-def test_pruning_drops_only_what_moves_no_prediction(size, waves):
+@pytest.mark.parametrize(("slope", "size", "waves"), [(1, 1e-4, 0), (1, 1e-2, 1), (0, 1e-4, 1)])
+def test_pruning_drops_only_what_moves_no_prediction_and_no_ranking(slope, size, waves):
     def predict(x):
-        effect = x[:1] + size * (torch.linspace(-2, 2, 80).view(20, 4) @ x).cos().sum(0)
+        effect = slope * x[:1] + size * (torch.linspace(-2, 2, 80).view(20, 4) @ x).cos().sum(0)
         return {"outcomes": torch.cat([x[1:2], x[1:2] + effect]), "errors": 0.1 + 0 * x[:1]}
 
     program = pruned(trace(predict, 4), X.numpy())

@@ -6,6 +6,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from torch.nn.functional import elu, normalize
 
 from pipcfr_cli.engine.layers import Mlp
+from pipcfr_cli.engine.step import orthogonalised
 from pipcfr_cli.methods.neural import distances
 from pipcfr_cli.methods.neural.losses import pip_loss
 
@@ -78,3 +79,14 @@ def test_the_pip_loss_is_equation_11():
     factual, counterfactual = f[row, t] - y, f[row, 1 - t] - q[row, 1 - t]
     printed = factual**2 + counterfactual**2 - 2 * factual * counterfactual
     torch.testing.assert_close(pip_loss(f[None], q[None], t, y)[0], printed)
+
+
+@pytest.mark.parametrize("inputs", [3, 40])
+def test_muons_step_keeps_the_singular_vectors_and_levels_the_values(inputs):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(2, 16, inputs), full_matrices=False)
+    values = torch.logspace(-5, -6, left.shape[2])
+    found = left.mT @ orthogonalised(left * values @ right) @ right.mT
+    levelled = found.diagonal(dim1=1, dim2=2)
+    assert levelled.min() > 0.6 and levelled.max() < 1.25 and (found - levelled.diag_embed()).abs().max() < 1e-3
+    assert not orthogonalised(torch.zeros(2, 16, inputs)).any()

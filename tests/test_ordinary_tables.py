@@ -236,11 +236,11 @@ def test_confounding_that_no_few_terms_hold_is_removed_or_allowed_for(cause):
 
 def test_s_is_credited_only_where_it_narrows_the_intervals():
     rng, rows = np.random.default_rng(14), 2500
-    x, t, luck = rng.normal(size=(rows, 2)), rng.random(rows) < 0.5, rng.normal(size=rows)
-    y = t * (1 + x[:, 0]) + 3 * luck + 0.5 * rng.normal(size=rows)
+    x, t, luck = rng.normal(size=(rows, 8)), rng.random(rows) < 0.5, rng.normal(size=rows)
+    y = t * (1 + x.sum(1) / 2) + 3 * luck + 0.5 * rng.normal(size=rows)
 
     def narrowing(s):
         return fit(named(x), t, y, {"s": s})[0].training.post_treatment.narrowing
 
-    assert narrowing(luck) > 0.15
+    assert narrowing(luck) > 0.3
     assert abs(narrowing(y + 0.1 * rng.normal(size=rows))) < 0.15  # it explains all the noise, and helps nobody

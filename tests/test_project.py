@@ -84,3 +84,6 @@ def test_the_guide_runs_from_the_export_to_a_rule(pipcfr, tmp_path, sample_data)
     assert shown["train"].startswith("Target") and "spends 300" in shown["predict"]
     arms = duckdb.sql(f"SELECT DISTINCT {shown['rules']} FROM 'sample_data/new.csv'").fetchall()
     assert sorted(arms) == [("coupon",), ("no offer",)]
+    (scoring,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text("utf-8"), re.DOTALL)
+    exec(scoring, names := {})
+    assert names["ite"].shape == (2,)

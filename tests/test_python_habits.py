@@ -47,7 +47,7 @@ def test_the_estimator_works_in_a_pipeline_with_or_without_routing():
 def test_frames_keep_their_names_and_each_arm_gets_a_column():
     arms = np.where(T, RANDOM.choice(["call", "mail"], 400), "none")
     frame = pd.DataFrame({"y": X[:, 0], "b": X[:, 1], "town": ["Oslo", None] * 200}, index=RANDOM.permutation(400))
-    estimator = pipcfr_cli.Estimator(control="none").fit(frame, pd.Series(Y), treatment=pl.Series(arms))
+    estimator = pipcfr_cli.Estimator(control="none").fit(frame, pd.Series(Y, frame.index), treatment=pl.Series(arms))
     assert estimator.arms_ == ["none", "call", "mail"] and estimator.feature_names_in_.tolist() == ["y", "b", "town"]
     effects = estimator.predict(frame)
     assert effects == pytest.approx(np.column_stack([EFFECT, EFFECT]), abs=0.8)
@@ -60,6 +60,8 @@ def test_bad_calls_are_explained(fitted):
         sklearn.clone(fitted).fit(X, Y)
     with pytest.raises(InputError, match="same number of rows"):
         sklearn.clone(fitted).fit(X, Y, treatment=T[1:])
+    with pytest.raises(InputError, match="same index in different orders"):
+        sklearn.clone(fitted).fit(pd.DataFrame(X), pd.Series(Y)[::-1], treatment=T)
     with pytest.raises(InputError, match="had 2 in fit"):
         fitted.predict(X[:, :1])
 

@@ -47,6 +47,15 @@ def test_a_limit_is_kept_and_mostly_used():
     assert 0.16 < treated.mean() <= 0.2 and effect[treated == 1].mean() > 2.8
 
 
+def test_a_tight_limit_narrows_the_group_that_gains():
+    def share_that_gains(seed):
+        columns, rows, effect = evidence(lambda x: np.where(x[1] > 50, 0.5, -0.1), seed)
+        treated = assign(grow_within(columns, rows, 2, 0.1, 1), rows.bins) == 1
+        return np.mean(effect[treated] > 0) if treated.any() else 0
+
+    assert np.mean([share_that_gains(seed) for seed in range(6)]) > 0.95
+
+
 def test_thresholds_are_round():
     ranges = [(37.2, 41.9), (0.123, 0.131), (-3, 2), (-27, -24), (3, 4), (0.29, 0.3), (1e6 + 1, 1e6 + 7)]
     assert [roundest(*ends) for ends in ranges] == [40, 0.13, 0, -25, 4, 0.3, 1e6 + 5]

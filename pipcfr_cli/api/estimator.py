@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
@@ -55,12 +56,13 @@ class Estimator(BaseEstimator):
     def fit(
         self, X: Any, y: Any, treatment: Any = None, post: Any = None, sample_weight: Any = None, cluster: Any = None
     ) -> Self:
-        """`post` holds S, the columns seen after treatment. All are matched by position, not by index."""
+        """`post` holds S, the columns seen after treatment. Rows are matched by position; indexes must not disagree."""
         if treatment is None or y is None:
             raise InputError(
                 "fit needs y and each row's arm: fit(X, y, treatment=...), or step__treatment= in a Pipeline."
             )
         given = {"X": X, "S": post, "T": treatment, "Y": y, "weight": sample_weight, "cluster": cluster}
+        _require_one_order(given)
         stems = {"X": "x", "S": "post", "T": "treatment", "Y": "y"}
         parts = {role: _table(part, stems.get(role, role)) for role, part in given.items() if part is not None}
         table, roles = _joined(parts)
@@ -97,6 +99,16 @@ class Estimator(BaseEstimator):
         tags.target_tags.required = True
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
+
+
+def _require_one_order(given: Mapping[str, Any]) -> None:
+    indexes = {role: part.index for role, part in given.items() if hasattr(part, "iloc")}
+    for (role, index), (other_role, other) in combinations(indexes.items(), 2):
+        if len(index) == len(other) and not index.equals(other) and index.isin(other).all():
+            raise InputError(
+                f"{role} and {other_role} have the same index in different orders, and rows are matched by position. "
+                "Sort them alike, or pass `.to_numpy()` if the positions are right."
+            )
 
 
 def _names(data: Any) -> list[str]:

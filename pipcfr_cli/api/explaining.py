@@ -115,7 +115,7 @@ class Inquiry:
             )
         return Story(
             row=f"{self.carried[0] if self.carried else 'row'} {wanted}",
-            outcome=f"{roles.Y} free of the event, within the horizon," if roles.event else roles.Y,
+            outcome=f"event-free time ({roles.Y}, up to {roles.horizon:,g})" if roles.event else roles.Y,
             if_taken=bool(roles.uptake),
             control=self.study.arms[0],
             arms=arms,

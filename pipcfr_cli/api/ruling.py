@@ -118,7 +118,7 @@ def _written(grown: Grown, table: Table, trained: Outline, result: Evaluation) -
         for column in columns.values():
             column.note(with_treatment(batch, roles.T))
     verb = "offer" if roles.uptake else "give"
-    actions = [f"{verb} a {roles.T} of {arm}" if roles.dose else f"{verb} '{arm}'" for arm in trained.arms]
+    actions = [f"{verb} {roles.T} = {arm}" if roles.dose else f"{verb} '{arm}'" for arm in trained.arms]
     actions[0] = actions[0] if roles.dose else f"leave on '{trained.arms[0]}'"
     writer = Writer(grown.tree, columns, trained.arms)
     found = Rules(

@@ -68,6 +68,8 @@ def init(
     if draft.control:
         say(f"Control: {draft.control!r}")
     say(f"Y: {draft.roles.Y!r}")
+    for key in (key for key, value in vars(asked).items() if value):
+        say(f"{key.capitalize()}: {getattr(draft.roles, key)!r}")
     for role, names in (("X", draft.roles.X), ("S", draft.roles.S), ("No role yet", draft.unassigned)):
         say(f"{role}:" if names else f"{role}: no columns")
         _show_kinds({name: draft.kinds[name] for name in names if name in draft.kinds})

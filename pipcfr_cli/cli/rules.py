@@ -31,6 +31,7 @@ def rules(
         print_json(found.to_json())
     elif sql:  # a file or a pipe must get every label as it is
         print(plain(found.sql) if sys.stdout.isatty() else found.sql, flush=True)
+        warn(*found.doubts)
     else:
         say(str(found))
     warn(*found.warnings)

@@ -113,6 +113,8 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path] = ()) -
             if _identity(folder) in read and target.suffix.lower() in TABLE_ENDINGS:
                 raise InputError(f"{output} would become part of the input folder {folder}. Write it elsewhere.")
         try:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                target.stat()  # `is_dir` and `exists` would hide a name that is too long
             if target.is_dir():
                 raise InputError(f"{output} is a folder. Give the name of a file to write.")
             if target.exists() and not os.access(target, os.W_OK):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 
 @contextmanager
@@ -9,8 +10,8 @@ def full_precision() -> Iterator[None]:
     """TF32 keeps three digits, too few for sums of squares. The caller's choice is put back afterwards."""
     import torch
 
-    backends = (torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None))
-    chosen = {backend: precision for backend in backends if (precision := getattr(backend, "fp32_precision", None))}
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
+    chosen = {backend: backend.fp32_precision for backend in backends}
     overall = "highest"
     with suppress(RuntimeError):  # torch has no overall answer once a backend has been set by itself
         overall = torch.get_float32_matmul_precision()
@@ -20,4 +21,4 @@ def full_precision() -> Iterator[None]:
     finally:
         torch.set_float32_matmul_precision(overall)
         for backend, precision in chosen.items():
-            backend.fp32_precision = precision  # type: ignore[union-attr]
+            backend.fp32_precision = precision

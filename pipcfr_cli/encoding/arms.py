@@ -89,7 +89,7 @@ class Arms:
         if control is None:
             raise InputError(
                 f"{self._source}: say which arm of {self._roles.T!r} is the control, by adding `control: LABEL` to "
-                f"the roles. The arms are {listing(labels, MAX_ARMS)}."
+                f"the roles, or `control=` to an Estimator. The arms are {listing(labels, MAX_ARMS)}."
             )
         return [control, *(label for label in labels if label != control)]
 

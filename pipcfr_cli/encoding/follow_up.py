@@ -1,9 +1,11 @@
 """Whether the rows of every arm were followed as far as the horizon."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from pipcfr_cli.core.roles import Roles
-from pipcfr_cli.tables import Batch
+from pipcfr_cli.tables import Batch, label_key
 
 FEWEST_FOLLOWED = 5
 
@@ -25,8 +27,8 @@ class FollowUp:
     def _keep(self, arm: str, times: np.ndarray) -> None:
         self._longest[arm] = np.sort(np.append(self._longest.get(arm, []), times))[-FEWEST_FOLLOWED:]
 
-    def problems(self) -> list[str]:
-        reach = {arm: times[0] for arm, times in self._longest.items() if len(times)}
+    def problems(self, arms: Iterable[str]) -> list[str]:
+        reach = {arm: times[0] for arm in arms if len(times := self._longest.get(label_key(arm), np.empty(0)))}
         if not self._roles.horizon or not reach or min(reach.values()) >= self._roles.horizon:
             return []
         arm = min(reach, key=lambda arm: reach[arm])

@@ -5,9 +5,10 @@ import re
 from pipcfr_cli.core import Header, fold
 from pipcfr_cli.core.roles import Roles
 
-TIMES = r"time|days?|weeks?|months?|years?|duration|tenure|surv\w*|follow ?up"
+TIMES = r"\w{0,2}time|days?|weeks?|months?|years?|duration|tenure|surv\w*|follow ?up"
 EVENTS = r"events?|censor\w*|cens|status|died|dead|deaths?|churn\w*|relapse\w*"
 UPTAKES = r"uptake|take ?up|took|enroll?ed|compli\w+|attended|participated|received"
+OFFERS = r"offer\w*|assign\w*|invit\w+|randomi\w+|instrument"
 COUNTS = r"counts?|n|freq\w*|people|rows|users"
 FEW_ROWS_COUNTED = 500  # a table of counts is short
 
@@ -29,6 +30,11 @@ def hints(roles: Roles, header: Header, rows: int) -> list[str]:
             f"{name!r} must be 1 where the event came and 0 where it did not. Its name suggests the reverse."
             for name in filter(None, [roles.event])
             if re.search(r"\bcensor", words(name))
+        ),
+        *(
+            f"T must be the offer and `uptake` who took it. The names {roles.T!r} and {name!r} suggest the reverse."
+            for name in filter(None, [roles.uptake])
+            if re.fullmatch(OFFERS, words(name))
         ),
         *(
             f"If {roles.Y!r} is a time that {name!r} says was sometimes cut short, the plain effect is wrong: "

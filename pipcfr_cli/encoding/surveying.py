@@ -267,10 +267,10 @@ class _Survey:
                 f"`uptake` is for one offer and a control, and {roles.T!r} has more arms. Keep the rows of two."
             )
         if rows and (key := roles.question) in ("uptake", "event") and not census.auxiliary.most:
-            problems.append(
-                f"{name}: {getattr(roles, key)!r} is never 1{' within the horizon' * (key == 'event')}. Check `{key}`."
-            )
-        return problems + self.follow_up.problems()
+            within = f" within the horizon, which is in the unit of {roles.Y!r}" * (key == "event")
+            check = "`event` and `horizon`" if within else "`uptake`"
+            problems.append(f"{name}: {getattr(roles, key)!r} is never 1{within}. Check {check}.")
+        return problems + self.follow_up.problems(self.arms.sizes)
 
     def _study(self) -> Study | None:
         if len(self.arms.sizes) < 2:

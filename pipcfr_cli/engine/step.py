@@ -23,8 +23,7 @@ def fast_precision(device: torch.device, work: float) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device) >= (8, 0)
     else:
-        capabilities = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}  # newer torch
-        native = capabilities.get("avx512_bf16", False) and torch.backends.mkldnn.is_available()
+        native = torch.cpu.get_capabilities().get("avx512_bf16", False) and torch.backends.mkldnn.is_available()
     return torch.bfloat16 if native and work >= BFLOAT16_WORK else torch.float32
 
 
@@ -111,6 +110,7 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     """The same singular vectors, with every singular value near 1: the step of Muon (Jordan et al., 2024).
 
     A faint direction of the gradient, such as an effect's beside the baseline's, is then learned as fast as any other.
+    torch's own Muon takes one matrix, and not a member's each.
     """
     linear, cubic, quintic = NEWTON_SCHULZ
     matrices = matrices / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True).clamp_min(1e-12)

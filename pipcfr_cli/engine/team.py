@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import reduce
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, distributed
@@ -90,7 +90,8 @@ def join(device_name: str) -> Iterator[Team]:
         except ValueError as error:
             raise InputError(f"The processes cannot meet: {error}. {LAUNCH_FIX}") from error
         try:
-            team = Team(own.device, *launch, distributed.new_group(timeout=LONGEST_WAIT), own.pool)
+            patient = cast(distributed.ProcessGroup, distributed.new_group(timeout=LONGEST_WAIT))
+            team = Team(own.device, *launch, patient, own.pool)
             team.gather(None)  # NCCL connects on first use, under a limit of its own
             yield team
         finally:

@@ -1,11 +1,15 @@
 """A decision in sentences that a manager can read. They are text, never markup."""
 
+import re
 from collections.abc import Mapping
 
 from pipcfr_cli.evaluation.wording import MOSTLY, count, gap, money, outcome_name, percent, span
 from pipcfr_cli.stats.results import Decision, Evaluation, Interval, Terms
 
 MOST_NAMED = 3  # arms, in one sentence
+HARMS = re.compile(
+    r"(?<![a-z])(deaths?|dead|died|mortality|churn(ed)?|relapsed?|default(ed)?|readmi\w+)(?![a-z])", re.I
+)
 
 
 def about_decision(result: Evaluation) -> list[str]:
@@ -53,6 +57,8 @@ def _advice(result: Evaluation, decision: Decision, best: str, best_gain: Interv
 
 
 def _proviso(result: Evaluation) -> str:
+    if result.decision and not result.decision.terms and not result.horizon and HARMS.search(result.outcome):
+        return f", but only if more {result.outcome} is better; if less is, give `--value -1`"
     if result.surrogacy and not all(arm.gap for arm in result.arms.values()):
         return f", if all of the effect on {result.outcome} passes through S, which outcomes have not yet checked"
     if result.surrogacy:
@@ -63,7 +69,7 @@ def _proviso(result: Evaluation) -> str:
 
 
 def _named(result: Evaluation, label: str) -> str:
-    return f"a {result.dose} of {label}" if result.dose else f"'{label}'"
+    return f"{result.dose} = {label}" if result.dose else f"'{label}'"
 
 
 def _shares(result: Evaluation, shares: Mapping[str, float]) -> str:

@@ -1,13 +1,12 @@
 """What to do: the simplest plan that the rows show to pay, unless they show that targeting beats it."""
 
 from pipcfr_cli.evaluation.earnings import Earnings
-from pipcfr_cli.evaluation.variation import SHARED_TRAINING
 from pipcfr_cli.stats.results import Decision, Interval, Rival, Terms
 
 NOTHING = Interval(estimate=0, low=0, high=0)
 
 
-def decide(earnings: Earnings, terms: Terms | None, cross_fitted: bool, unseen: bool) -> Decision:
+def decide(earnings: Earnings, terms: Terms | None, unseen: bool) -> Decision:
     """`unseen` says that the rows did not train the model that ranks them. No `terms` means that none were given."""
     plans = earnings.simple_plans()
     gains = {label: gain for label, plan in plans.items() if (gain := earnings.gain(plan))}
@@ -24,8 +23,8 @@ def decide(earnings: Earnings, terms: Terms | None, cross_fitted: bool, unseen: 
     if gains[best].low > 0:
         chosen, decision.action, decision.arm, decision.gain = plans[best], "all", best, gains[best]
     if unseen and len(gains) == len(earnings.treatments):
-        gain, lead = earnings.gain(targeting), earnings.lead(targeting, chosen)
-        decision.targeting = lead = lead and lead.stretched(SHARED_TRAINING if cross_fitted else 1)
+        gain, lead = earnings.gain(targeting), earnings.lead_of_targeting(chosen)
+        decision.targeting = lead
         if gain and lead and min(gain.low, lead.low) > 0:
             chosen, decision.action, decision.gain = targeting, "target", gain
             decision.arm = earnings.treatments[int(targeting.shares.argmax())]

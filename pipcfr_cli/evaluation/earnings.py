@@ -29,8 +29,9 @@ class Earnings:
         self._limit, self._tally = tariff.limit(rows), Tally()
         self._averages: list[Interval | None] = [None] * len(self.treatments)
         self._moves, self._allowances = np.zeros((2, len(self.treatments)))
+        self._offsets, self._widening = sample.fold_offsets(sample.predicted_payoffs), sample.widening
         if tariff.policy.limited:
-            options = self.options(sample, sample.predicted_payoffs)
+            options = self._predicted(sample)
             room = options.sizes @ (self._limit - tariff.uses(options).min(1))
             ladder = self._ladder(options)
             self._cutoff = find_cutoff(lambda: [ladder], room)
@@ -38,12 +39,15 @@ class Earnings:
     def options(self, rows: Scored, effects: np.ndarray) -> Options:
         return self.tariff.options(effects, rows.costs, rows.policy_weight)
 
+    def _predicted(self, rows: Scored) -> Options:
+        return self.options(rows, rows.predicted_payoffs - self._offsets[rows.fold])
+
     def _ladder(self, options: Options) -> Ladder:
         return Ladder.of(options.gains, self.tariff.uses(options), options.sizes)
 
     def add(self, rows: Scored, others: Mapping[str, np.ndarray] = {}) -> None:
         """`others` are further ways to choose, by name: the arm that each gives to these rows."""
-        predicted, observed = (self.options(rows, effects) for effects in (rows.predicted_payoffs, rows.payoffs))
+        predicted, observed = self._predicted(rows), self.options(rows, rows.payoffs)
         weight, certain = rows.policy_weight[:, None], np.eye(1 + len(self.treatments))
         ways = {name: certain[arms] for name, arms in {MODEL: predicted.gains.argmax(1), **others}.items()}
         if self.tariff.policy.limited:
@@ -118,6 +122,12 @@ class Earnings:
         apart = _difference(plan.shares, other.shares)
         return found and found.moved(apart @ self._moves).widened(((apart * self._allowances) ** 2).sum())
 
+    def lead_of_targeting(self, other: Plan) -> Interval | None:
+        return self._stretched(self.lead(self.targeting, other))
+
+    def _stretched(self, found: Interval | None) -> Interval | None:
+        return found and found.stretched(self._widening)
+
     def value(self) -> PolicyValue:
         plan, arms = self.targeting, range(len(self.treatments))
 
@@ -129,8 +139,8 @@ class Earnings:
             shares=dict(zip(self.treatments, plan.shares.tolist(), strict=True)),
             spent=self.spent(plan) or None,
             over_none=self.gain(plan),
-            over_all={self.treatments[arm]: self.lead(plan, self.everyone(arm)) for arm in arms},
-            over_random=self._tally.jackknife(over_random),
+            over_all={self.treatments[arm]: self.lead_of_targeting(self.everyone(arm)) for arm in arms},
+            over_random=self._stretched(self._tally.jackknife(over_random)),
         )
 
 

@@ -91,11 +91,11 @@ def judge(
 
     question.record(result)
     for arm in result.arms.values():
-        varies, has_effect = arm.autoc and arm.autoc.low > 0, arm.ate and arm.ate.excludes_zero
+        varies, has_effect = unseen and arm.autoc and arm.autoc.low > 0, arm.ate and arm.ate.excludes_zero
         arm.verdict = "varies" if varies else "average-only" if has_effect else "undetected"
     result.assignment = "known" if study.roles.propensity is not None else "balanced" if _balanced(result) else None
     earnings.align(result)
-    result.decision = decide(earnings, policy.terms(study) if policy else None, cross_fitted, unseen)
+    result.decision = decide(earnings, policy.terms(study) if policy else None, unseen)
     result.policy = earnings.value() if policy and extrapolated.max() < UNANSWERABLE else None
     result.warnings += _concerns(result, study, sample, means, gaps)
     return result

@@ -36,7 +36,7 @@ class Sample:
 
     def drivers(self, arm: int) -> list[Driver]:
         rows = self.rows
-        effect = rows.effects[:, arm - 1] - rows.fold_offsets(arm)[rows.fold]
+        effect = (rows.effects - rows.fold_offsets(rows.effects)[rows.fold])[:, arm - 1]
         if not rows.predicted.any() or effect[rows.predicted].std() < ROUNDING * self._study.outcome.scale:
             return []
         leading = explaining(self._columns, effect, rows.predicted)[:DRIVERS]

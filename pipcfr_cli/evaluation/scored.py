@@ -16,6 +16,10 @@ PredictRows = Callable[[Rows], Prediction]
 
 ROUNDING = 4e-6  # of Y's scale: what float32 outcomes add to an effect that is the same for all
 
+# Each fold's rows taught the models that rank the other folds. Where all they taught is noise, every pair of rows
+# thus counts twice, and the variance is double what resampling shows.
+SHARED_TRAINING = 2**0.5
+
 
 @dataclass
 class Scored(Encoded):
@@ -39,6 +43,11 @@ class Scored(Encoded):
         """[rows, arms - 1]: a noisy but unbiased stand-in for each row's effects."""
         return self.robust[:, 1:] - self.robust[:, :1]
 
+    @property
+    def widening(self) -> float:
+        """Of the intervals of whatever depends on how the model tells rows apart."""
+        return SHARED_TRAINING if len(np.unique(self.fold)) > 1 else 1
+
     def score(self, arm: int) -> np.ndarray:
         return self.robust[:, arm] - self.robust[:, 0]
 
@@ -47,15 +56,14 @@ class Scored(Encoded):
         outcomes = {"controls": self.observed & (self.arm == 0), "treated": self.observed & (self.arm == arm)}
         return {"weight": self.weight, "score": self.weight * self.score(arm), "rows": np.ones(len(self)), **outcomes}
 
-    def fold_offsets(self, arm: int) -> np.ndarray:
-        """[FOLDS]: how far each fold's mean predicted effect lies from that of all.
+    def fold_offsets(self, predictions: np.ndarray) -> np.ndarray:
+        """[FOLDS, arms - 1]: how far each fold's mean of `predictions` [rows, arms - 1] lies from that of all.
 
         It runs against the fold's own scores, since its model saw all the others, and says nothing of any row.
         """
-        weight = self.weight * self.predicted
-        totals = np.bincount(self.fold, weight, FOLDS)
-        sums = np.bincount(self.fold, weight * np.nan_to_num(self.effects[:, arm - 1]), FOLDS)
-        return np.divide(sums - totals * sums.sum() / (totals.sum() or 1), totals, np.zeros(FOLDS), where=totals > 0)
+        weights = (self.fold == np.arange(FOLDS)[:, None]) * (self.weight * self.predicted)
+        sums, totals = weights @ np.nan_to_num(predictions), weights.sum(1, keepdims=True)
+        return np.where(totals > 0, sums / totals.clip(1e-300) - sums.sum(0) / (totals.sum() or 1), 0)
 
 
 @dataclass

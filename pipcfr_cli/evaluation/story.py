@@ -45,14 +45,15 @@ class Story(BaseModel):
             return f"{down if by < 0 else up} {number(abs(by), digits)}"
 
         ends = [number(end, digits) for end in (arm.ite_low, arm.ite_high) if end is not None]
-        interval = f" (95% interval of the effect: {' to '.join(ends)})" if ends else ""
-        expected = change(arm.ite, f"raise {self.outcome} by", f"lower {self.outcome} by")
+        interval = f" (95% interval: {' to '.join(ends)})" if ends else ""
+        expected = f"change {self.outcome} by {number(arm.ite, digits)}"
         taken = ", if it is taken up," * self.if_taken
         lines = [
             f"For {self.row}, '{label}' in place of '{self.control}'{taken} is expected to {expected}{interval}.",
             f"The effect for an average row is {number(arm.base, digits)}.",
         ]
-        told = [reason for reason in arm.reasons[:MOST_REASONS] if abs(reason.contribution) > LEAST_REASON * largest]
+        least = max(LEAST_REASON * largest, size / 10)  # the second would be printed as 0
+        told = [reason for reason in arm.reasons[:MOST_REASONS] if abs(reason.contribution) > least]
         for reason in told:
             what = change(reason.contribution, "adds", "takes away")
             lines.append(f"{reason.column} is {reason.value or 'empty'}, which {what}.")

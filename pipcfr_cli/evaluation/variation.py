@@ -1,7 +1,5 @@
 """Whether the model's differences between rows are real."""
 
-import numpy as np
-
 from pipcfr_cli.evaluation.scored import ROUNDING, Scored
 from pipcfr_cli.stats.ranking import Ranking
 from pipcfr_cli.stats.results import Arm, Group, Interval
@@ -11,10 +9,6 @@ FIFTHS = ("highest", "2nd", "middle", "4th", "lowest")
 FEWEST_OUTCOMES = 20  # in each of the two arms, for a ranking to be judged
 FEWEST_CLUSTERS = 5
 
-# Each fold's rows taught the models that rank the other folds. Where all they taught is noise, every pair of rows
-# thus counts twice, and the variance is double what resampling shows.
-SHARED_TRAINING = 2**0.5
-
 
 class Variation:
     """One arm's ranking measures, calibration and error, over the rows that have a prediction."""
@@ -22,8 +16,8 @@ class Variation:
     def __init__(self, arm: int, sample: Scored, folds: int, scale: float) -> None:
         self.arm, self._by_fifth = arm, Tally(len(FIFTHS))
         self._ranking = Ranking(sample.effects[:, arm - 1], sample.fold, folds, ROUNDING * scale)
-        self._offsets = sample.fold_offsets(arm)
-        self._widening = SHARED_TRAINING if len(np.unique(sample.fold)) > 1 else 1
+        self._offsets = sample.fold_offsets(sample.effects)[:, arm - 1]
+        self._widening = sample.widening
 
     def add(self, rows: Scored) -> None:
         weight, effect, score = rows.weight, rows.effects[:, self.arm - 1], rows.score(self.arm)

@@ -29,7 +29,7 @@ def headline(result: Evaluation, arm: Arm) -> str:
 
 
 def outcome_name(result: Evaluation) -> str:
-    return f"event-free {result.outcome} within {result.horizon:,g}" if result.horizon else result.outcome
+    return f"event-free time ({result.outcome}, up to {result.horizon:,g})" if result.horizon else result.outcome
 
 
 def number(value: float | None, beside: Interval | None = None) -> str:
@@ -193,6 +193,8 @@ def about_arm(result: Evaluation, arm: Arm) -> list[str]:
 def _about_variation(arm: Arm, error_saved: Interval, fifths: list[Group]) -> list[str]:
     if len(fifths) == 1 and arm.verdict != "varies":
         return ["The model predicts about the same effect for every row."]
+    if arm.verdict != "varies" and arm.autoc and arm.autoc.low > 0:
+        return ["The model was trained on some or all of these rows, so they cannot show how well it ranks."]
     ranking = "beats" if arm.verdict == "varies" else "is not shown to beat"
     sentences = [
         f"The model's ranking {ranking} a random order: AUTOC {span(arm.autoc)}, Qini {span(arm.qini)}. {RANKING_MEANS}"
@@ -239,9 +241,10 @@ def about_policy(result: Evaluation) -> list[str]:
     given = [f"'{label}' to {percent(share)}" for label, share in policy.shares.items() if share]
     shares = f"{', '.join(given)} of rows" if given else "no row a treatment"
     spent = f", and spends {money(policy.spent)}" if policy.spent else ""
+    fits = ", in the fits that left each row out," * bool(result.training)
     strongest = min(policy.over_all.items(), key=lambda item: item[1].estimate if item[1] else math.inf)
     return [
-        f"The model's own policy gives {shares}{spent}. For each row of the table, net of costs, it earns:",
+        f"The model's own policy{fits} gives {shares}{spent}. For each row of the table, net of costs, it earns:",
         f"{gap(policy.over_none)} than treating none;",
         f"{gap(strongest[1])} than giving '{strongest[0]}' to all;",
         f"{gap(policy.over_random)} than treating the same share at random.",
@@ -258,8 +261,8 @@ def about_training(training: TrainingAccount | None) -> list[str]:
     sentences = [f"With S the row intervals are {percent(account.narrowing)} narrower than without it."]
     for response in account.responses:
         sentences.append(
-            f"A response to the treatment shows in {', '.join(response.columns)}; "
-            f"a typical one moves the effect by {_by_arm(response.weights)}."
+            f"A response to the treatment shows in {', '.join(response.columns)}. "
+            f"In a row that shows it as much as is typical, it adds {_by_arm(response.weights)} to the effect."
         )
     return [*sentences, *training.notes]
 

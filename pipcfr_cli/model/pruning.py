@@ -14,6 +14,7 @@ ROWS_TRIED = 2048
 # All pruning together may move each of these by this root mean square, and no row by over FURTHEST times that.
 EFFECTS, OUTCOMES = 0.03, 0.1  # in standard errors of the row's effect
 ERRORS, PROPENSITIES = 0.02, 0.03  # as shares of themselves
+RANKING = 0.2  # of the spread of effects: however slight that is, it orders the rows
 FURTHEST = 8
 
 
@@ -56,6 +57,8 @@ def _is_close(exact: dict[str, np.ndarray], trial: dict[str, np.ndarray]) -> boo
     moved, errors = {name: trial[name] - exact[name] for name in exact}, exact["errors"].clip(1e-12)
     outcomes = moved.pop("outcomes")
     shares = [(outcomes[1:] - outcomes[0]) / errors / EFFECTS, outcomes / errors.min(0) / OUTCOMES]
+    spread = (exact["outcomes"][1:] - exact["outcomes"][0]).std(1, keepdims=True).clip(1e-6)
+    shares += [(outcomes[1:] - outcomes[0]) / spread / RANKING]
     shares += [moved.pop("errors") / errors / ERRORS]
     shares += [change / abs(exact[name]).clip(1e-3) / PROPENSITIES for name, change in moved.items()]
     return all(np.square(share).mean() < 1 and abs(share).max() < FURTHEST for share in shares)

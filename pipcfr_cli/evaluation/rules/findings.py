@@ -61,6 +61,15 @@ class Rules(Finding):
     def __str__(self) -> str:
         return "\n".join([*self.text, "", *self._sentences()])
 
+    @property
+    def doubts(self) -> list[str]:
+        """Any reason not to ship them."""
+        if self.shares and not (self.gain and self.gain.low > 0):
+            return ["These rows do not show that the rules pay."]
+        if self.columns and self.all and not (self.all.lead and self.all.lead.low > 0):
+            return ["These rows do not show that the rules beat the simple plan."]
+        return []
+
     def _sentences(self) -> list[str]:
         sentences = ["No split of the rows earns its place."] * (not self.columns)
         sentences.append(
@@ -70,12 +79,9 @@ class Rules(Finding):
         if self.all and self.model:
             whom = "all" if self.all.share == 1 else f"{percent(self.all.share)} of rows at random"
             for name, other in ((f"'{self.all.arm}' for {whom}", self.all), ("The full model", self.model)):
-                lead = f"; the rules gain {gap(other.lead)}" if other.lead and other.lead.low < other.lead.high else ""
+                lead = f". The rules earn {gap(other.lead)} than that" if other.lead and other.lead.variance else ""
                 sentences.append(f"  {name} gains {span(other.gain)}{lead}.")
-        if self.shares and not (self.gain and self.gain.low > 0):
-            sentences.append("These rows do not show that the rules pay.")
-        elif self.columns and self.all and not (self.all.lead and self.all.lead.low > 0):
-            sentences.append("These rows do not show that the rules beat the simple plan.")
+        sentences += self.doubts
         if self.spent:
             sentences.append(f"On these {count(self.rows, 'row')} they spend {money(self.spent)}.")
         return [*sentences, about_terms(self.terms, self.outcome)]

@@ -7,6 +7,7 @@ of the noise, by a margin that grows with the number of splits that it was picke
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -211,17 +212,22 @@ def grow_within(columns: Sequence[Binned], rows: Evidence, depth: int, limit: fl
     free = grow(columns, rows, depth)
     if limit == math.inf or worth(free) > -math.inf:
         return free
-    cheap, dear = 0.0, 2 * abs(rows.gains).sum() / abs(rows.uses).sum()
-    edge: dict[bool, Tree] = {False: free, True: 0}
-    found: list[Tree] = list(range(len(rows.gains)))
-    for _ in range(PRICE_STEPS):
-        price = (cheap + dear) / 2
-        tree = grow(columns, replace(rows, gains=rows.gains - price * rows.uses), depth, strict=False)
-        fits = worth(tree) > -math.inf
-        cheap, dear = (cheap, price) if fits else (price, dear)
-        edge[fits] = tree
-        found.append(tree)
-    best = max([*found, *(moved for tree in (free, *edge.values()) for moved in _moved(tree, columns))], key=worth)
+
+    def near_the_limit(first: Tree) -> Iterator[Tree]:
+        cheap, dear = 0.0, 2 * abs(rows.gains).sum() / abs(rows.uses).sum()
+        edge: dict[bool, Tree] = {False: free, True: 0}
+        for _ in range(PRICE_STEPS):
+            price = (cheap + dear) / 2
+            tree = _grown_from(first, columns, replace(rows, gains=rows.gains - price * rows.uses), depth)
+            fits = worth(tree) > -math.inf
+            cheap, dear = (cheap, price) if fits else (price, dear)
+            edge[fits] = tree
+            yield tree
+        yield from (moved for tree in edge.values() for moved in _moved(tree, columns))
+
+    # At a high price one level shows only noise, so the split that proved itself at no price is tried as the first too.
+    firsts: list[Tree] = [0, *splits(free)[: depth > 1]]
+    best = max(chain(range(len(rows.gains)), _moved(free, columns), *map(near_the_limit, firsts)), key=worth)
     while simpler := [
         tree
         for tree, tries in _shortened(best, len(rows.gains))
@@ -229,6 +235,15 @@ def grow_within(columns: Sequence[Binned], rows: Evidence, depth: int, limit: fl
     ]:
         best = max(simpler, key=worth)
     return best
+
+
+def _grown_from(first: Tree, columns: Sequence[Binned], rows: Evidence, depth: int) -> Tree:
+    """With any split that gains; and if `first` is a split, with that at the root."""
+    if not isinstance(first, Split):
+        return grow(columns, rows, depth, strict=False)
+    chosen = np.array(first.chosen)[rows.bins[first.column]]
+    yes, no = (grow(columns, rows[side], depth - 1, strict=False) for side in (chosen, ~chosen))
+    return yes if yes == no else replace(first, yes=yes, no=no)
 
 
 def _moved(tree: Tree, columns: Sequence[Binned]) -> Iterator[Tree]:

@@ -35,12 +35,13 @@ def assemble(model: Model) -> tuple[ModelProto, dict[str, str]]:
         return helper.make_tensor_value_info(name, kind, ["rows" if inputs else 1])
 
     roles, opsets = model.card.study.roles, [helper.make_opsetid(*opset) for opset in OPSETS.items()]
+    used = {name for node in graph.nodes for name in node.input}
     whole = helper.make_graph(
         graph.nodes,
         "pipcfr",
         [declared(column.name, column.kind == "label") for column in encoder.columns],
         [declared(name) for name in names.values()],
-        list(graph.constants.values()),
+        [constant for constant in graph.constants.values() if constant.name in used],
         doc_string=f"The effect of {roles.T} on {roles.Y}",
     )
     about: dict[str, Any] = {"producer_name": "pipcfr", "producer_version": __version__}
