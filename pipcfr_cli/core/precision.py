@@ -10,7 +10,7 @@ def full_precision() -> Iterator[None]:
     """TF32 keeps three digits, too few for sums of squares. The caller's choice is put back afterwards."""
     import torch
 
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
     chosen = {backend: backend.fp32_precision for backend in backends}
     overall = "highest"
     with suppress(RuntimeError):  # torch has no overall answer once a backend has been set by itself

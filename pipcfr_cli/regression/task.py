@@ -9,8 +9,6 @@ from torch import Tensor
 from pipcfr_cli.regression.inputs import Chunk, ChunkStream
 from pipcfr_cli.regression.sparse.terms import Family
 
-LONG_TABLE = 100_000  # rows
-
 Target = Callable[[Chunk], tuple[Tensor, Tensor]]
 """Each row's value and weight."""
 
@@ -42,10 +40,6 @@ class Task:
     trials: float = 1.0  # that a row of average weight stands for, where the target is a share of trials
     on_all_rows: bool = True  # if not, it is learned from the searched sample alone
     loadings: Tensor | None = None  # of each treatment on the terms that they share; by default all 1
-
-    @property
-    def is_long(self) -> bool:
-        return self.stream.store.rows >= LONG_TABLE
 
     def log_variance(self, chunk: Chunk) -> Tensor:
         """The first guess at it."""

@@ -23,6 +23,7 @@ NOISE_FLOOR = 1e-5  # of the target's variance
 LEAST_PRIOR = 0.3  # at which a solve starts, so that a term that was shrunk away can come back
 REACH = 0.5  # how far the link may move in a step, as a share of its scale
 UNEVEN = 0.6  # in the log of a row's variance
+ROWS_FOR_LINK = 700  # that carry the noise; in customers' spending, often only some dozens do
 SURE = 0.9  # the inclusion probability from which a searched term stays in the folds' fits
 PRUNED_DENSE, PRUNED = 0.01, 0.05  # a term that keeps less of its estimate is dropped
 CLEARLY_BETTER = 10.0  # in chi-square
@@ -59,8 +60,9 @@ class Learner:
         first = {term: family for term, family in seeds.items() if term not in self.dictionary.last}
         iterate, moved = self.with_new_noise(self.start(first))
         if moved > UNEVEN and self.task.noise is not None:
-            # A few noisy rows decided that fit. Only a long table has enough of them to check a link.
-            iterate, _ = self.with_new_noise(self.start(first, reach=REACH * self.task.is_long))
+            # The noisiest rows decided that fit, and a link needs many of them to check it.
+            checked = self.likelihood.noisy_rows(self.surface(iterate)) > ROWS_FOR_LINK
+            iterate, _ = self.with_new_noise(self.start(first, reach=REACH * checked))
         for round_ in range(ROUNDS):
             iterate = self.pruned(self.with_new_noise(iterate)[0] if round_ % 2 else iterate)
             residuals = self.likelihood.residuals(self.surface(iterate), iterate.noise)

@@ -146,6 +146,16 @@ class Likelihood:
         old, new, moved = (self.team.sum(sums) / mass).tolist()
         return new / old if old and new else 1.0, moved
 
+    def noisy_rows(self, surface: Surface) -> float:
+        """How many of the table's rows carry its squared residuals, in effect (Kish, 1965)."""
+
+        def moments(case: Cases) -> list[Tensor]:
+            squares = (case.y - self._factual(surface, case)[1].mean).double().square() * case.weight
+            return [torch.stack([squares.sum(), squares.square().sum()])]
+
+        stream, (first, second) = self.task.stream, self.team.totals(self.team.map(moments, self.sample))[0].tolist()
+        return first**2 / max(second, EPS) * min(stream.store.rows, stream.enough_rows) / stream.sample_rows
+
     def residuals(self, surface: Surface, noise: float) -> list[PartialResidual]:
         """What the surface leaves in the sample."""
 
