@@ -17,8 +17,9 @@ from torch.nn import functional
 
 from pipcfr_cli import InputError, load, predict
 from pipcfr_cli.model.file import FORMAT, Card
-from pipcfr_cli.model.operations import Operation
+from pipcfr_cli.model.operations import ROWS, Operation
 from pipcfr_cli.model.pruning import pruned
+from pipcfr_cli.model.shortcuts import Shortcuts
 from pipcfr_cli.model.tracing import trace
 from pipcfr_cli.model.trees import BoostedTrees
 
@@ -57,6 +58,25 @@ def test_a_program_sees_x_in_half_precision_as_training_did():
 def test_work_is_saved_once_and_only_if_it_is_used():
     program = trace(lambda x: {"unused": x.cos()} and {"out": (W[0] @ x).exp() + (W[0].clone() @ x).exp()}, 4)
     assert [step.op for step in program.steps if step.op in ("matmul", "exp", "cos")] == ["matmul", "exp"]
+
+
+def test_shortcuts_give_the_same_numbers_from_fewer_wide_steps():
+    x, weights, centre = torch.randn(40, 50).half().float(), torch.randn(3, 46), torch.randn(40, 1)
+
+    def predict(x):
+        scaled = (x.abs() - centre) / (1 + centre.abs())
+        joined = torch.cat([x[:0].sum(0)[None] + 1, scaled, scaled[[3, 7]] * x[[5, 5]], 2 * x[:3]])
+        return {"outcomes": weights @ joined + 1.5, "propensities": weights[:, :40] @ x}
+
+    def wide_steps(program):
+        return [program.steps[n].op for n in program.needed if program.shapes[n] in ((40, ROWS), (46, ROWS))]
+
+    plain = trace(predict, 40)
+    short = trace(lambda x: x.tape.replay(plain), 40, Shortcuts)
+    for name, values in predict(x).items():
+        assert short(x.numpy())[name] == pytest.approx(values.numpy(), abs=1e-4)
+    assert wide_steps(short) == wide_steps(plain)[:-3] and wide_steps(plain)[-1] == "concatenate"
+    assert wide_steps(short.only(["propensities"])) == ["input"]
 
 
 @pytest.mark.parametrize(("slope", "size", "waves"), [(1, 1e-4, 0), (1, 1e-2, 1), (0, 1e-4, 1)])

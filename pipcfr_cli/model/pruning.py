@@ -7,6 +7,7 @@ import numpy as np
 
 from pipcfr_cli.model.operations import ROWS, perform
 from pipcfr_cli.model.program import Program
+from pipcfr_cli.model.shortcuts import Shortcuts
 from pipcfr_cli.model.tracing import trace
 
 WIDE = 16  # values a row; narrower arrays cost too little to matter
@@ -30,7 +31,7 @@ def pruned(program: Program, x: np.ndarray) -> Program:
         trial = _values(program, values, later, {number: np.broadcast_to(mean, values[number].shape)})
         if _is_close(*({name: each[step] for name, step in program.outputs.items()} for each in (exact, trial))):
             values, means[number] = trial, mean
-    return trace(lambda x: x.tape.replay(program, means), program.width)
+    return trace(lambda x: x.tape.replay(program, means), program.width, Shortcuts)
 
 
 def _is_costly(program: Program, number: int) -> bool:

@@ -17,9 +17,9 @@ from pipcfr_cli.model.program import Program, Step
 SYNONYMS = {"sub": "subtract", "mul": "multiply", "div": "divide", "clamp_min": "maximum", "clamp_max": "minimum"}
 
 
-def trace(function: Callable[[Any], Mapping[str, Any]], width: int) -> Program:
+def trace(function: Callable[[Any], Mapping[str, Any]], width: int, kind: "type[Tape] | None" = None) -> Program:
     """`function` takes X [width, rows] and gives arrays [k, rows]. It must use the results of in-place methods."""
-    tape = Tape(width)
+    tape = (kind or Tape)(width)
     found = {name: tape.for_each_row(value).number for name, value in function(in_half_precision(tape.x)).items()}
     steps = list(tape.steps)
     place = {number: place for place, number in enumerate(Program(width, steps, tape.constants, found).needed)}
@@ -47,6 +47,7 @@ class Tape:
         self.constants: dict[int, np.ndarray] = {}
         self._known: dict[tuple[Dims, bytes], int] = {}
         self.x = self._write(Step(op="input"), (width, ROWS))
+        self.zero = self.x[:0].sum(0)  # for each row
 
     def apply(self, op: str, *operands: Any, numbers: Sequence[int] = ()) -> "Traced":
         if op == "matmul" and not isinstance(operands[0], Traced) and len(operands[0].shape) > operands[1].dim() == 2:
@@ -73,7 +74,7 @@ class Tape:
 
     def for_each_row(self, value: Any) -> "Traced":
         """A constant [..., 1] is repeated."""
-        return value if isinstance(value, Traced) else self.x[:0].sum(0) + value
+        return value if isinstance(value, Traced) else self.zero + value
 
     def _constant(self, value: Any) -> "Traced":
         array = np.array(_plain(value), np.float32, order="C")
