@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic import ValidationError
 
 from pipcfr_cli.core import InputError, Progress, files, require_torch, silent, without_details
@@ -104,7 +105,9 @@ def stored(
         extra = (lambda batch: np.hstack([read(batch) for read in readers])) if readers else None
         extra_columns = [*(by.columns if by else []), *(tariff.columns if tariff else [])]
         batches = encode_rows(table, study, team.rank, team.size, progress, extra, extra_columns)
-        yield Store(hashes.watching(batches) if hashes else batches, study.rows, shape, folder, team, seed)
+        store = Store(hashes.watching(batches) if hashes else batches, study.rows, shape, folder, team, seed)
+        pa.default_memory_pool().release_unused()  # what the reading threads left
+        yield store
 
 
 def scoring_device(name: str) -> Any:

@@ -49,6 +49,7 @@ def main() -> None:
     gc.set_threshold(50_000)  # importing torch makes a million objects, and collecting among them finds nothing
     # By default torch's threads spin for so long that one other busy process makes small steps many times slower.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large arrays in huge pages, for far fewer page faults
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # schedulers and torchrun stop a run as Ctrl-C does
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no failure

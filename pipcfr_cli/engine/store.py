@@ -16,11 +16,13 @@ from torch import Tensor
 from pipcfr_cli.core.settings import FOLDS
 from pipcfr_cli.encoding.rows import CLUSTERS, Encoded, RowsOf, joined, scramble
 from pipcfr_cli.engine.team import Team
+from pipcfr_cli.engine.workers import side_by_side
 
 CHUNK_ROWS = {"cpu": 8192, "cuda": 32768}  # bounds the memory that models work in
 BLOCK_BYTES = 24 << 20  # what is read, shuffled and moved to a device at once
-BUFFER_BYTES = 64 << 20  # gathered before rows are dealt, so that writes are large
+BUFFER_BYTES = 48 << 20  # gathered before rows are dealt, so that writes are large
 SMALL_FIELDS_BYTES = 64  # an allowance, a row, for everything but X and S
+DEALT = "dealt"  # ends the name of a block that is not yet shuffled
 GPU_SHARE = 0.4  # of free device memory, for keeping blocks there
 
 T = TypeVar("T")
@@ -70,10 +72,9 @@ class Store:
         self._kept: dict[int, Rows] = {}
         on_gpu = team.device.type == "cuda"
         self._keeps = share_bytes <= (GPU_SHARE * torch.cuda.mem_get_info(team.device)[0] if on_gpu else BLOCK_BYTES)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            for buffered in self._buffered(batches):
-                self._deal(buffered, pool)
-            list(pool.map(self._shuffle, range(len(self.block_rows))))
+        for records in self._buffered(batches):
+            self._deal(records)
+        list(side_by_side(team.pool, self._shuffle, range(len(self.block_rows))))
         self.missing_outcomes, self.clustered = (
             any(team.gather(flag)) for flag in (self.missing_outcomes, self.clustered)
         )
@@ -144,35 +145,43 @@ class Store:
         x, s = (part.half().contiguous() for part in (rows.x, rows.s))
         return replace(rows, x=x, s=s, arm=rows.arm.long(), cluster=rows.cluster.long())
 
-    def _buffered(self, batches: Iterable[Encoded]) -> Iterator[Rows]:
-        waiting: list[Rows] = []
-        for batch in batches:
-            waiting.append(self.as_rows(batch))
-            if sum(map(len, waiting)) * self.shape.row_bytes >= BUFFER_BYTES:
-                yield joined(waiting, torch.cat)
-                waiting = []
-        if waiting:
-            yield joined(waiting, torch.cat)
+    def _buffered(self, batches: Iterable[Encoded]) -> Iterator[np.ndarray]:
+        """Each row as one record, so that dealing takes one write for each block. The buffer is used again."""
+        buffer: np.ndarray = np.empty(0)
+        filled = 0
+        for rows in map(self.as_rows, batches):
+            self.missing_outcomes |= not rows.observed.all()
+            self.clustered |= not torch.equal(rows.cluster, rows.position % CLUSTERS)
+            if filled + len(rows) > len(buffer) and filled:
+                yield buffer[:filled]
+                filled = 0
+            if len(rows) >= len(buffer):
+                self._layout = {name: field[:0].clone() for name, field in vars(rows).items()}
+                buffer = np.empty(max(len(rows), BUFFER_BYTES // self._record.itemsize), self._record)
+            for name, field in vars(rows).items():
+                buffer[name][filled : filled + len(rows)] = field.numpy()
+            filled += len(rows)
+        yield buffer[:filled]
 
-    def _deal(self, rows: Rows, pool: ThreadPoolExecutor) -> None:
-        self._layout = {name: field[:0].clone() for name, field in vars(rows).items()}
-        self.missing_outcomes |= not rows.observed.all()
-        self.clustered |= not torch.equal(rows.cluster, rows.position % CLUSTERS)
-        block = torch.from_numpy(scramble(rows.position.numpy(), self._seed + 1) % len(self.block_rows))
-        members = block.argsort(stable=True).split(block.bincount(minlength=len(self.block_rows)).tolist())
-        list(pool.map(lambda index: self._append(index, rows, members[index]), range(len(members))))
+    @property
+    def _record(self) -> np.dtype:
+        return np.dtype([(name, like.numpy().dtype, tuple(like.shape[1:])) for name, like in self._layout.items()])
 
-    def _append(self, index: int, rows: Rows, chosen: Tensor) -> None:
-        for name, field in vars(rows).items():
-            with self._path(index, name).open("ab") as file:
-                file.write(field.index_select(0, chosen).numpy())
-        self.block_rows[index] += len(chosen)
+    def _deal(self, records: np.ndarray) -> None:
+        block = scramble(records["position"], self._seed + 1) % len(self.block_rows)
+        ends = np.bincount(block, minlength=len(self.block_rows)).cumsum()
+        for index, members in enumerate(np.split(block.argsort(stable=True), ends[:-1])):
+            with self._path(index, DEALT).open("ab") as file:
+                file.write(records.take(members).view(np.uint8))
+            self.block_rows[index] += len(members)
 
     def _shuffle(self, index: int) -> None:
-        rows, self.block_rows[index] = self._read(index, with_s=True), 0
+        """Each field gets a file of its own, so that it can be read or rewritten alone."""
+        records = np.fromfile(self._path(index, DEALT), self._record)
+        self._path(index, DEALT).unlink()
+        order = scramble(records["position"], self._seed + 2).argsort()
         for name in self._layout:
-            self._path(index, name).unlink()
-        self._append(index, rows, torch.from_numpy(scramble(rows.position.numpy(), self._seed + 2).argsort()))
+            self._path(index, name).write_bytes(records[name][order].reshape(-1).data)
 
     def _path(self, index: int, name: str) -> Path:
         return self._rewritten.get(name, self._folder) / f"{self.team.rank}.{index}.{name}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import reduce
@@ -29,11 +29,11 @@ class Team(Processes):
     size: int = 1
     local_size: int = 1  # of the processes, on this machine
     patient_group: "distributed.ProcessGroup | None" = None  # gathers may follow long work; sums come in step
-    pool: ThreadPoolExecutor | None = None  # this process's own, on a CPU
+    pool: ThreadPoolExecutor | None = None  # this process's own
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """On this process's cores. `work` must not meet the other processes."""
-        return side_by_side(self.pool, work, items)
+        """On this process's cores, or in turn on its GPU. `work` must not meet the other processes."""
+        return side_by_side(self.pool if self.device.type == "cpu" else None, work, items)
 
     def totals(self, parts: Iterable[Sequence[Tensor]]) -> list[Tensor]:
         """The sum of each tensor over the `parts`, of which every process has some, and over the processes."""
@@ -70,12 +70,8 @@ def choose_device(name: str = "auto") -> torch.device:
 def alone(device_name: str) -> Iterator[Team]:
     """This process by itself. Its GPU is the current one meanwhile, since graphs and seeds go to that."""
     device = choose_device(device_name)
-    if device.type == "cuda":
-        with torch.cuda.device(device), full_precision():
-            yield Team(device)
-    else:
-        with workers() as pool, full_precision():
-            yield Team(device, pool=pool)
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext(), workers() as pool, full_precision():
+        yield Team(device, pool=pool)
 
 
 @contextmanager
