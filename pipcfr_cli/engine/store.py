@@ -114,11 +114,11 @@ class Store:
 
     def sample(self, limit: int, with_s: bool = True) -> Rows:
         """A fixed random sample of about `limit` rows, the same in every process."""
-        parts = list(self.chunks(limit, limit, with_s))
+        parts = list(self._runs(limit, limit, with_s))
         if self.team.size > 1:
             shares = self.team.gather([part.apply(lambda field: field.to("cpu", copy=True)) for part in parts])
             parts = [part.apply(lambda field: field.to(self.team.device)) for share in shares for part in share]
-        return joined(parts, torch.cat)
+        return in_full_precision(joined(parts, torch.cat))
 
     def rewritten(self, change: Callable[[Rows], dict[str, Tensor]]) -> "Store":
         """The same rows with some fields replaced. `change` gives those for a chunk, and is called just once for it."""

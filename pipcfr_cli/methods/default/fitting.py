@@ -23,6 +23,7 @@ from pipcfr_cli.regression.networks import THOROUGH
 
 USEFUL_TEACHER = 0.01  # the share of noise that it must remove
 LEAST_RATIO, OVER_OUTCOME = 4.0, 1.5  # a response's signal-to-noise ratio must beat this, plus this times Y's
+CLEAR_RATIO = 100.0  # or else this: larger ratios leave out the networks' errors, and are too rough to compare
 ADJUSTED_KEY = "the outcome without luck"  # keys seed the networks, so another would change the results
 
 Weight = Callable[[Chunk], Tensor]
@@ -115,7 +116,7 @@ def learn_from_s(nuisance: Nuisance, axes: Tensor) -> tuple[Features, Blend, Con
 def learn_responses(features: Features, plain: Surface, weight: Weight) -> tuple[Features, list[Found]]:
     """Each response becomes a learned feature. One that is no clearer than Y's own effect would only echo it."""
     directions = stage(features.job, "directions of S", Directions, lambda: find_directions(features, weight))
-    bar, found = LEAST_RATIO + OVER_OUTCOME * signal_to_noise(plain, features), []
+    bar, found = min(LEAST_RATIO + OVER_OUTCOME * signal_to_noise(plain, features), CLEAR_RATIO), []
     for k, correlation in enumerate(directions.correlation):
 
         def target(chunk: Chunk, k: int = k) -> tuple[Tensor, Tensor]:
