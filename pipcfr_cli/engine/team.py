@@ -47,6 +47,12 @@ class Team(Processes):
             distributed.all_reduce(tensor)
         return tensor
 
+    def extremes(self, values: Tensor) -> Tensor:
+        """[2, ...] the least and the most along the first axis, over all processes."""
+        if self.size > 1:
+            values = torch.cat(self.gather(values.cpu())).to(self.device)
+        return torch.stack(values.aminmax(dim=0))
+
     def _exchange(self, value: T) -> list[T]:
         values = [value] * self.size
         if self.size > 1:

@@ -9,6 +9,7 @@ from pipcfr_cli.core import FOLDS
 from pipcfr_cli.encoding.rows import Encoded, joined
 from pipcfr_cli.engine import Prediction, Rows
 from pipcfr_cli.engine.store import as_array
+from pipcfr_cli.engine.transfers import downloaded
 from pipcfr_cli.questions.base import Question
 from pipcfr_cli.regression.inputs import pick
 
@@ -83,9 +84,10 @@ class Scorer:
         outcomes = unit.predicted(as_array(prediction.outcomes))
         effects = outcomes[:, 1:] - outcomes[:, :1]
         subgroups, costs = rows.subgroups.tensor_split([rows.subgroups.shape[1] - self.cost_columns], 1)
-        bare = replace(rows, x=rows.x[:, :0], s=rows.s[:, :0], propensity=scores.propensity, subgroups=subgroups)
+        unused = {name: getattr(rows, name)[:, :0] for name in ("x", "s", "groups")}
+        bare = vars(replace(rows, **unused, propensity=scores.propensity, subgroups=subgroups))
         scored = Scored(
-            **vars(bare.apply(as_array)),
+            **dict(zip(bare, map(as_array, downloaded(*bare.values())), strict=True)),
             costs=as_array(costs),
             residual=unit.scale * as_array(rows.y.double() - pick(scores.outcomes.T, rows.arm)),
             robust=unit.restored(as_array(scores.robust)),

@@ -175,8 +175,7 @@ class Likelihood:
             inside = surface.values(surface.basis.evaluate(case.chunk.inputs)).inside[0]
             return torch.stack(functional.pad(inside * ((arms == case.arm) & (case.weight > 0)), (0, 1)).aminmax(dim=1))
 
-        everywhere = torch.cat(self.team.gather(torch.cat(list(self.team.map(sides, self.sample))).cpu()))
-        return uploaded(torch.stack(everywhere.aminmax(dim=0))[..., None], self.team.device)
+        return self.team.extremes(torch.cat(list(self.team.map(sides, self.sample))))[..., None]
 
     def _drivers(self, at: Values, case: Cases) -> list[Tensor]:
         """What the noise may depend on: the mean, the arm and the task's first guess."""
