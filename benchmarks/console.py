@@ -5,11 +5,8 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import TypeVar
 
 from studies.public import MissingTable
-
-Result = TypeVar("Result")
 
 
 def count(text: str) -> int:
@@ -55,7 +52,7 @@ def header(*titles: str) -> None:
     print("|---" * len(titles) + "|")
 
 
-def run_each(names: Iterable[str], run: Callable[[str], Result]) -> dict[str, Result]:
+def run_each[Result](names: Iterable[str], run: Callable[[str], Result]) -> dict[str, Result]:
     """The results by study. One whose public table is missing is left out, with a word on where to get it."""
     results = {}
     for name in names:

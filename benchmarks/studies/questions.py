@@ -22,7 +22,7 @@ class Question:
     truth: dict[str, np.ndarray]
     roles: dict = field(default_factory=dict)
     predict_options: dict = field(default_factory=dict)
-    history: "Question | None" = None
+    history: Question | None = None
 
     def table(self) -> pl.DataFrame:
         return pl.DataFrame(named(x=self.x, s=self.s) | self.columns).fill_nan(None)

@@ -18,7 +18,7 @@ class Study(NamedTuple):
     y: np.ndarray
     tau: np.ndarray  # E[Y(1) - Y(0) | x], free of noise, so that a perfect estimator has no error
 
-    def take(self, rows: np.ndarray) -> "Study":
+    def take(self, rows: np.ndarray) -> Study:
         return Study(*(part[rows] for part in self))
 
     def table(self) -> pl.DataFrame:

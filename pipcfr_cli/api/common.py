@@ -1,7 +1,5 @@
 """Steps that several commands share."""
 
-from __future__ import annotations
-
 import glob
 import os
 from collections.abc import Iterator

@@ -87,7 +87,7 @@ class Request:
         if self.tariff:
             self.tariff.require(self.table)
 
-    def frames(self, on: Resources) -> Generator[pl.DataFrame, None, None]:
+    def frames(self, on: Resources) -> Generator[pl.DataFrame]:
         frames = self._scored(on)
         if self.tariff is None:
             yield from frames

@@ -1,7 +1,5 @@
 """Find a few rules that say whom to treat, from a table with T and Y."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

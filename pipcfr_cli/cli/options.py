@@ -94,7 +94,7 @@ def read_csv(
     encoding: Annotated[str | None, reading("NAME", "Such as utf-8 or cp1252.")] = None,
     dates: Annotated[str | None, reading("dmy|mdy", "Day first, or month first.")] = None,
     sheet: Annotated[str | None, reading("NAME", "The sheet of a workbook.")] = None,
-) -> "CsvOptions":
+) -> CsvOptions:
     return pipcfr_cli.CsvOptions(separator, decimal, encoding, dates, sheet)
 
 
@@ -103,7 +103,7 @@ def read_policy(
     cost: Annotated[list[str] | None, policy("C|ARM=C", "The cost of treating a row: a number or a column.")] = None,
     budget: Annotated[float | None, policy("SHARE", "The largest share of rows to treat, 0 to 1.")] = None,
     spend: Annotated[float | None, policy("TOTAL", "The most that the costs may add up to.")] = None,
-) -> "Policy | None":
+) -> Policy | None:
     if value is None and not cost and budget is None and spend is None:
         return None
     pairs = [text.rpartition("=") for text in cost or ["0"]]

@@ -105,7 +105,7 @@ def validate(
         say("No problems found.", "bold")
 
 
-def _show_findings(findings: "Findings") -> None:
+def _show_findings(findings: Findings) -> None:
     left_out = f"; {findings.missing_treatment:,} without one are left out" if findings.missing_treatment else ""
     say(f"{findings.rows:,} rows with a treatment{left_out}.", "bold")
     for label, (rows, missing) in findings.arms.items():
@@ -123,6 +123,6 @@ def _show_findings(findings: "Findings") -> None:
     say(f"Empty cells: {', '.join(f'{name!r} {count:,}' for count, name in gaps[:SHOWN]) or 'none'}{more}")
 
 
-def _show_kinds(kinds: "dict[str, Kind]") -> None:
+def _show_kinds(kinds: dict[str, Kind]) -> None:
     for kind in sorted(set(kinds.values())):
         say(f"  {kind}s: {listing((name for name in kinds if kinds[name] == kind), SHOWN)}")

@@ -3,11 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pipcfr_cli.core.errors import InputError
-
-T = TypeVar("T")
 
 LAUNCH_FIX = "Start several processes with torchrun, or unset WORLD_SIZE to run alone."
 
@@ -27,7 +25,7 @@ class Processes:
         """Whether this is the process that writes the outputs."""
         return self.rank == 0
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Every process's value, by rank. Tensors in it should be on the CPU."""
         values = self._exchange(value)
         for each in values:
@@ -49,7 +47,7 @@ class Processes:
             self.gather(SharedError(str(error)))
         self.gather(None)
 
-    def _exchange(self, value: T) -> list[T]:
+    def _exchange[T](self, value: T) -> list[T]:
         return [value]
 
 
@@ -68,7 +66,7 @@ class Launch(NamedTuple):
     local_size: int = 1  # of the processes, on this machine
 
     @staticmethod
-    def read() -> "Launch":
+    def read() -> Launch:
         if (size := launch_number("WORLD_SIZE", 1)) <= 1:
             return Launch()
         if absent := [name for name in ("RANK", "MASTER_ADDR", "MASTER_PORT") if not os.environ.get(name)]:

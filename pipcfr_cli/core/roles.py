@@ -95,7 +95,7 @@ class Roles(BaseModel):
         """Every name or pattern that has a role."""
         return list(dict.fromkeys(name for names in self.by_role.values() for name in names))
 
-    def resolve(self, header: Header) -> tuple["Roles", list[str]]:
+    def resolve(self, header: Header) -> tuple[Roles, list[str]]:
         """These roles with patterns spelt out and X and S in a fixed order, and what is wrong with them."""
         problems = self.clashes()
 
@@ -140,7 +140,7 @@ class Roles(BaseModel):
             problems.append("`horizon` needs `event` in the roles: the column that is 1 where Y ended in the event.")
         return problems
 
-    def limited_to(self, header: Header) -> "Roles":
+    def limited_to(self, header: Header) -> Roles:
         """These resolved roles without the optional columns that a table lacks."""
         lacking = {role for role, names in self.by_role.items() if not all(name in header for name in names)}
         dropped = dict.fromkeys(lacking & {"id", "weight", "cluster", "propensity", "count"})
@@ -209,5 +209,5 @@ def _read(path: Path) -> object:
             f"{path}{line}: {error.problem}. Write each key once, as `key: value`, "
             'and put names that hold signs such as * ? [ : # in "quotes".'
         ) from error
-    except (yaml.YAMLError, RecursionError, UnicodeError):
+    except yaml.YAMLError, RecursionError, UnicodeError:
         return None

@@ -44,7 +44,7 @@ class Format:
             with safe_open(path, "np") as file:
                 label = json.loads(file.metadata()["pipcfr"])
             checksum, kind, version, header = (label[key] for key in ("checksum", "kind", "version", "header"))
-        except (SafetensorError, ValueError, KeyError, TypeError):
+        except SafetensorError, ValueError, KeyError, TypeError:
             raise InputError(f"{path} is not a pipcfr {self.kind}, or is damaged. {self.remedy}") from None
         content = path.read_bytes()
         if hashlib.sha256(content.replace(str(checksum).encode(), BLANK, 1)).hexdigest() != checksum:

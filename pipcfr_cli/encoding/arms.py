@@ -46,7 +46,7 @@ class Arms:
             self._observed[key] += int(np.count_nonzero(rows & observed))
             self._usable[key] += int(np.count_nonzero(rows & usable))
 
-    def merge(self, other: "Arms") -> None:
+    def merge(self, other: Arms) -> None:
         self._refuse_too_many(other._first, list(other._spellings))
         self._spellings.update(other._spellings)
         self._first = other._first | self._first

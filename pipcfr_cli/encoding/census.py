@@ -36,7 +36,7 @@ class Moments:
             part._between = bool(((part.least < values) & (values < part.most)).any())
             self.merge(part)
 
-    def merge(self, other: "Moments") -> None:
+    def merge(self, other: Moments) -> None:
         if not other.count:
             return
         count, gap = self.count + other.count, other.mean - self.mean
@@ -101,7 +101,7 @@ class Census:
             self._ids.add(ids.hash().to_numpy())
         return y, weight, others
 
-    def merge(self, other: "Census") -> None:
+    def merge(self, other: Census) -> None:
         for own, others in zip(self._moments(), other._moments(), strict=True):
             own.merge(others)
         self._add_clusters(other.cluster_hashes)

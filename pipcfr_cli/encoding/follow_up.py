@@ -20,7 +20,7 @@ class FollowUp:
         for code, key in enumerate(labels.keys if self._roles.horizon else ()):
             self._keep(key, times[(labels.codes == code) & ~np.isnan(times)])
 
-    def merge(self, other: "FollowUp") -> None:
+    def merge(self, other: FollowUp) -> None:
         for arm, times in other._longest.items():
             self._keep(arm, times)
 

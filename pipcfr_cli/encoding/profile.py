@@ -73,7 +73,7 @@ class Profile:
         self._count(len(measures.hashes), measures.least, measures.most, measures.empty, measures.spellings)
         self._keep(measures.sample, measures.positions, measures.tickets)
 
-    def merge(self, other: "Profile") -> None:
+    def merge(self, other: Profile) -> None:
         """The sample becomes that of one pass over the rows of both, in the table's order."""
         self._count(other._rows, other._least, other._most, other._empty, other.spellings)
         self._bar = min(self._bar, other._bar)

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 CLUSTERS = 8192  # more clusters than this share codes, which keeps intervals valid and memory bounded
-
-Array = TypeVar("Array", bound=Any)
-Block = TypeVar("Block", bound="RowsOf")
 
 
 class Outcome(BaseModel):
@@ -49,7 +46,7 @@ class Outcome(BaseModel):
 
 
 @dataclass
-class RowsOf(Generic[Array]):
+class RowsOf[Array: Any]:
     """Rows that have a treatment. Every value is finite."""
 
     x: Array  # [rows, x width]; numbers are standardised, indicators are 0 or 1
@@ -85,7 +82,7 @@ class Encoded(RowsOf[np.ndarray]):
     """Rows as NumPy arrays."""
 
 
-def joined(parts: Sequence[Block], concatenate: Callable[[list], Any]) -> Block:
+def joined[Block: "RowsOf"](parts: Sequence[Block], concatenate: Callable[[list], Any]) -> Block:
     if len(parts) == 1:
         return parts[0]
     return type(parts[0])(**{name: concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])})

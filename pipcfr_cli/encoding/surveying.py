@@ -168,7 +168,7 @@ class _Totals:
     everything: int = 0  # and for `Study.fingerprint`
     bad_cells: dict[str, str] = field(default_factory=dict)  # a message for each column that has any
 
-    def merge(self, other: "_Totals") -> None:
+    def merge(self, other: _Totals) -> None:
         self.rows += other.rows
         self.missing_treatment += other.missing_treatment
         self.content += other.content

@@ -48,7 +48,7 @@ class Checkpoint:
                 found = self._find(path, resume) if self._leads else {}
                 self._stages = team.gather(found)[0]  # other machines may not see the file
 
-    def __enter__(self) -> "Checkpoint":
+    def __enter__(self) -> Checkpoint:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:

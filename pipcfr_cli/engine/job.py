@@ -29,7 +29,7 @@ class Job:
         alike = torch.ones(self.store.shape.arms - 1, device=self.store.team.device)
         return alike if self.loadings is None else self.loadings
 
-    def within(self, scope: str) -> "Job":
+    def within(self, scope: str) -> Job:
         return replace(self, scope=f"{self.scope}{scope}/")
 
     def announce(self, work: str) -> None:

@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,17 +15,17 @@ from pipcfr_cli.engine.plan import Plan
 from pipcfr_cli.engine.step import Stepper
 from pipcfr_cli.engine.transfers import uploaded
 
-N = TypeVar("N", bound=Network)
-
 
 @dataclass
-class Trained(Generic[N]):
+class Trained[N: Network]:
     network: N  # frozen, in float32 and on the job's device, with each part's and member's best weights
     curves: dict[str, list[float]]  # each part's held-out loss after each epoch, as a mean over members
     losses: Tensor  # [parts, members], the held-out losses of the weights that were kept
 
 
-def train(job: Job, stage: str, build: Callable[[], N], plan: Plan, transform: Transform | None = None) -> Trained[N]:
+def train[N: Network](
+    job: Job, stage: str, build: Callable[[], N], plan: Plan, transform: Transform | None = None
+) -> Trained[N]:
     """Builds a network and trains it. `stage` is this call's key in the checkpoint, and seeds its random draws.
 
     `transform` remakes each block, given in float32, before it is cut into batches; it keeps the rows and their folds.
@@ -45,7 +44,7 @@ def reseed(device: torch.device, *key: object) -> None:
         torch.cuda.manual_seed(seed)
 
 
-class Training(Generic[N]):
+class Training[N: Network]:
     """Each block's random draws follow from the seed, stage, epoch and rank, so a run can resume after any block."""
 
     def __init__(self, job: Job, stage: str, network: N, plan: Plan, transform: Transform | None) -> None:

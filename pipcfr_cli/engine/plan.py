@@ -20,6 +20,6 @@ class Plan:
     with_s: bool = True
     mixed_precision: bool = False  # whether weights, X and S may be bfloat16, where that is faster
 
-    def under(self, settings: Settings) -> "Plan":
+    def under(self, settings: Settings) -> Plan:
         """This plan with what the user has set."""
         return replace(self, **settings.model_dump(include={"epochs", "patience", "batch_size"}, exclude_none=True))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from itertools import count, takewhile
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 import torch
 from torch import Tensor
@@ -12,10 +12,8 @@ from pipcfr_cli.engine.checkpoint import State
 from pipcfr_cli.engine.job import Job
 from pipcfr_cli.engine.transfers import downloaded, uploaded
 
-T = TypeVar("T")
 
-
-def stage(job: Job, key: str, kind: type[T], compute: Callable[[], T]) -> T:
+def stage[T](job: Job, key: str, kind: type[T], compute: Callable[[], T]) -> T:
     """What `compute` gives, or gave before the run was broken off. All processes get the leader's result."""
     team = job.store.team
     state = job.checkpoint.load(job.scope + key)

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -24,8 +23,6 @@ BUFFER_BYTES = 48 << 20  # gathered before rows are dealt, so that writes are la
 SMALL_FIELDS_BYTES = 64  # an allowance, a row, for everything but X and S
 DEALT = "dealt"  # ends the name of a block that is not yet shuffled
 GPU_SHARE = 0.4  # of free device memory, for keeping blocks there
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -99,7 +96,7 @@ class Store:
         """
         return map(in_full_precision, self._runs(size or self.chunk_rows, limit, with_s))
 
-    def map(self, work: Callable[[Rows], T], limit: int | None = None, with_s: bool = True) -> Iterator[T]:
+    def map[T](self, work: Callable[[Rows], T], limit: int | None = None, with_s: bool = True) -> Iterator[T]:
         """`work` on each of the `chunks`, several at a time."""
         return self.team.map(lambda rows: work(in_full_precision(rows)), self._runs(self.chunk_rows, limit, with_s))
 
@@ -120,7 +117,7 @@ class Store:
             parts = [part.apply(lambda field: field.to(self.team.device)) for share in shares for part in share]
         return in_full_precision(joined(parts, torch.cat))
 
-    def rewritten(self, change: Callable[[Rows], dict[str, Tensor]]) -> "Store":
+    def rewritten(self, change: Callable[[Rows], dict[str, Tensor]]) -> Store:
         """The same rows with some fields replaced. `change` gives those for a chunk, and is called just once for it."""
         other, folder = copy(self), Path(tempfile.mkdtemp(dir=self._folder))
         other._kept, missing = {}, False

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import reduce
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 from torch import Tensor, distributed
@@ -15,9 +15,6 @@ from pipcfr_cli.core.errors import InputError
 from pipcfr_cli.core.precision import full_precision
 from pipcfr_cli.core.processes import LAUNCH_FIX, Launch, Processes, launch_number
 from pipcfr_cli.engine.workers import side_by_side, workers
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 LONGEST_WAIT = timedelta(days=1)  # for another process to read its share; NCCL's own limit is ten minutes
 
@@ -28,16 +25,16 @@ class Team(Processes):
     rank: int = 0
     size: int = 1
     local_size: int = 1  # of the processes, on this machine
-    patient_group: "distributed.ProcessGroup | None" = None  # gathers may follow long work; sums come in step
+    patient_group: distributed.ProcessGroup | None = None  # gathers may follow long work; sums come in step
     pool: ThreadPoolExecutor | None = None  # this process's own
 
-    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def map[T, R](self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """On this process's cores, or in turn on its GPU. `work` must not meet the other processes."""
         return side_by_side(self.pool if self.device.type == "cpu" else None, work, items)
 
     def totals(self, parts: Iterable[Sequence[Tensor]]) -> list[Tensor]:
         """The sum of each tensor over the `parts`, of which every process has some, and over the processes."""
-        sums = reduce(lambda total, part: list(map(torch.add, total, part)), parts)
+        sums = reduce(lambda total, part: list(map(torch.add, total, part, strict=True)), parts)
         return list(map(self.sum, sums))
 
     def sum(self, tensor: Tensor) -> Tensor:
@@ -53,7 +50,7 @@ class Team(Processes):
             values = torch.cat(self.gather(values.cpu())).to(self.device)
         return torch.stack(values.aminmax(dim=0))
 
-    def _exchange(self, value: T) -> list[T]:
+    def _exchange[T](self, value: T) -> list[T]:
         values = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, value, self.patient_group)

@@ -9,14 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain, islice
 from threading import Barrier
-from typing import TypeVar
 
 import torch
 
 from pipcfr_cli.tables.threads import MAX_WORKERS
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -36,7 +32,7 @@ def workers() -> Iterator[ThreadPoolExecutor]:
         yield pool
 
 
-def side_by_side(
+def side_by_side[Item, Result](
     pool: ThreadPoolExecutor | None, work: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
     """`map`, in order and only a little ahead. A worker that calls this, or a lone item, stays in its thread."""

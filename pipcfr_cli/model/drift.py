@@ -41,12 +41,12 @@ class Sums:
     squares: Any = 0  # [width]
 
     @classmethod
-    def of(cls, matrix: Matrix) -> "Sums":
+    def of(cls, matrix: Matrix) -> Sums:
         features, rows = matrix.values.T, len(matrix.values)
         totals, squares = features @ np.ones(rows, np.float32), np.vecdot(features, features)
         return cls(rows, matrix.counts, totals.astype(np.float64), squares.astype(np.float64))
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         return Sums(*(mine + theirs for mine, theirs in zip(astuple(self), astuple(other), strict=True)))
 
 

@@ -38,7 +38,7 @@ class RowHashes:
             yield rows
 
     @classmethod
-    def joined(cls, shares: Iterable["RowHashes"]) -> "RowHashes":
+    def joined(cls, shares: Iterable[RowHashes]) -> RowHashes:
         whole = cls()
         for share in shares:
             whole.add(share.smallest, share.total)
@@ -62,7 +62,7 @@ class Footprint(BaseModel):
     bits: str
 
     @classmethod
-    def of(cls, rows: RowHashes) -> "Footprint":
+    def of(cls, rows: RowHashes) -> Footprint:
         distinct, counts = np.unique(rows.smallest, return_counts=True)
         places, votes = _votes(distinct, size := 8 * math.ceil(len(distinct) / ROWS_A_BIT / 8))
         return cls(

@@ -24,7 +24,7 @@ class Saved:
     def __getitem__(self, name: str) -> np.ndarray:
         return self.tensors[name]
 
-    def numbered(self, pattern: str) -> Iterator["Saved"]:
+    def numbered(self, pattern: str) -> Iterator[Saved]:
         return takewhile(lambda part: part.tensors, (Saved(self.tensors, pattern.format(k)) for k in count()))
 
 

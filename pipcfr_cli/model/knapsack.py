@@ -25,7 +25,7 @@ class Ladder:
     rates: np.ndarray  # [rows, steps], falling: the gain for each unit used, or 0 past the last step
 
     @classmethod
-    def of(cls, gains: np.ndarray, uses: np.ndarray, sizes: np.ndarray, room: float = np.inf) -> "Ladder":
+    def of(cls, gains: np.ndarray, uses: np.ndarray, sizes: np.ndarray, room: float = np.inf) -> Ladder:
         """`gains` and `uses` are for one of the `sizes` people that a row stands for. No step goes beyond `room`."""
         uses, rows = uses - uses.min(1, keepdims=True), np.arange(len(gains))
         gains = np.where(uses * sizes[:, None] <= room, gains, -np.inf)

@@ -69,7 +69,7 @@ class Policy:
         cost = {str(arm): cost for arm, cost in self.cost.items()} if isinstance(self.cost, Mapping) else self.cost
         return Terms(value=self.value, cost=cost, per_unit=study.roles.dose, budget=self.budget, spend=self.spend)
 
-    def per_arm(self, study: Outline) -> "Tariff":
+    def per_arm(self, study: Outline) -> Tariff:
         """One cost for a dose is for each unit above the control's."""
         units = [1.0] * (len(study.arms) - 1) if isinstance(self.cost, Mapping) else study.amounts[1:]
         return Tariff(self, self.costs(study.arms), units)

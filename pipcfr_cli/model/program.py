@@ -56,7 +56,7 @@ class Program:
         """Its number of values for each row, or 0 if there is no such output."""
         return self.shapes[self.outputs[output]][0] if output in self.outputs else 0
 
-    def only(self, outputs: Collection[str]) -> "Program":
+    def only(self, outputs: Collection[str]) -> Program:
         return Program(self.width, self.steps, self.constants, {name: self.outputs[name] for name in outputs})
 
     def __call__(self, x: np.ndarray, device: Any = None) -> dict[str, np.ndarray]:

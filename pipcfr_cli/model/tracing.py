@@ -17,7 +17,7 @@ from pipcfr_cli.model.program import Program, Step
 SYNONYMS = {"sub": "subtract", "mul": "multiply", "div": "divide", "clamp_min": "maximum", "clamp_max": "minimum"}
 
 
-def trace(function: Callable[[Any], Mapping[str, Any]], width: int, kind: "type[Tape] | None" = None) -> Program:
+def trace(function: Callable[[Any], Mapping[str, Any]], width: int, kind: type[Tape] | None = None) -> Program:
     """`function` takes X [width, rows] and gives arrays [k, rows]. It must use the results of in-place methods."""
     tape = (kind or Tape)(width)
     found = {name: tape.for_each_row(value).number for name, value in function(in_half_precision(tape.x)).items()}
@@ -33,7 +33,7 @@ def trace(function: Callable[[Any], Mapping[str, Any]], width: int, kind: "type[
     return Program(width, kept, constants, {name: place[number] for name, number in found.items()})
 
 
-def in_half_precision(x: "Traced") -> "Traced":
+def in_half_precision(x: Traced) -> Traced:
     """As training stores X, or a value at a split could change sides. Veltkamp's split is faster than NumPy's cast."""
     scaled = x * (2**13 + 1)
     return scaled - (scaled - x) + 0.75 - 0.75  # the sum rounds off what is too small for half precision
@@ -49,7 +49,7 @@ class Tape:
         self.x = self._write(Step(op="input"), (width, ROWS))
         self.zero = self.x[:0].sum(0)  # for each row
 
-    def apply(self, op: str, *operands: Any, numbers: Sequence[int] = ()) -> "Traced":
+    def apply(self, op: str, *operands: Any, numbers: Sequence[int] = ()) -> Traced:
         if op == "matmul" and not isinstance(operands[0], Traced) and len(operands[0].shape) > operands[1].dim() == 2:
             *stack, inner = operands[0].shape  # one tall product is faster than a stack of small ones
             return self.apply(op, operands[0].reshape(math.prod(stack), inner), operands[1]).unflatten(0, stack)
@@ -72,22 +72,22 @@ class Tape:
                 values[number] = self.apply(step.op, *operands, numbers=step.numbers)
         return {name: values[number] for name, number in program.outputs.items()}
 
-    def for_each_row(self, value: Any) -> "Traced":
+    def for_each_row(self, value: Any) -> Traced:
         """A constant [..., 1] is repeated."""
         return value if isinstance(value, Traced) else self.zero + value
 
-    def _constant(self, value: Any) -> "Traced":
+    def _constant(self, value: Any) -> Traced:
         array = np.array(_plain(value), np.float32, order="C")
         identity = self._known.setdefault((array.shape, array.tobytes()), len(self._known))
         traced = self._write(Step(op="constant", numbers=(identity,)), array.shape)
         self.constants[traced.number] = array
         return traced
 
-    def _write(self, step: Step, shape: Dims) -> "Traced":
+    def _write(self, step: Step, shape: Dims) -> Traced:
         return self.steps.setdefault(step, Traced(self, len(self.steps), shape))
 
 
-def _operator(op: str, reflected: bool = False) -> Callable[..., "Traced"]:
+def _operator(op: str, reflected: bool = False) -> Callable[..., Traced]:
     return lambda self, other: self.tape.apply(op, *((other, self) if reflected else (self, other)))
 
 
@@ -107,30 +107,30 @@ class Traced:
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
 
-    def __neg__(self) -> "Traced":
+    def __neg__(self) -> Traced:
         return -1 * self
 
-    def __pow__(self, power: float) -> "Traced":
+    def __pow__(self, power: float) -> Traced:
         return (
             reduce(operator.mul, [self] * power) if isinstance(power, int) and power > 0 else (self.log() * power).exp()
         )
 
-    def __gt__(self, other: Any) -> "Traced":
+    def __gt__(self, other: Any) -> Traced:
         return (self - other).sign().maximum(0)
 
-    def __lt__(self, other: Any) -> "Traced":
+    def __lt__(self, other: Any) -> Traced:
         return (other - self).sign().maximum(0)
 
     def __getattr__(self, name: str) -> Any:
         return partial(self._function(name), self)
 
     @classmethod
-    def __torch_function__(cls, function: Callable, types: Any, args: Any, options: Any = None) -> "Traced":
+    def __torch_function__(cls, function: Callable, types: Any, args: Any, options: Any = None) -> Traced:
         first = next(each for each in (args[0] if isinstance(args[0], list | tuple) else args) if isinstance(each, cls))
         options = {key: value for key, value in (options or {}).items() if key != "inplace"}
         return (vars(cls).get(function.__name__) or first._function(function.__name__))(*args, **options)
 
-    def _function(self, name: str) -> Callable[..., "Traced"]:
+    def _function(self, name: str) -> Callable[..., Traced]:
         name = SYNONYMS.get(name.removesuffix("_"), name.removesuffix("_"))
         if name in (*ELEMENTWISE, "matmul"):
             return partial(self.tape.apply, name)
@@ -144,7 +144,7 @@ class Traced:
     def __iter__(self) -> Any:
         return (self[place] for place in range(len(self)))
 
-    def __getitem__(self, index: Any) -> "Traced":
+    def __getitem__(self, index: Any) -> Traced:
         value, axis, parts = self, 0, index if isinstance(index, tuple) else (index,)
         for part in parts:
             if part is Ellipsis:
@@ -165,7 +165,7 @@ class Traced:
         return value
 
     @property
-    def mT(self) -> "Traced":
+    def mT(self) -> Traced:
         if self.transposed is None:
             self.transposed = self.tape.apply("transpose", self)
             self.transposed.transposed = self
@@ -173,7 +173,7 @@ class Traced:
 
     T = mT
 
-    def reshaped(self, *shape: int) -> "Traced":
+    def reshaped(self, *shape: int) -> Traced:
         """A program reshapes only with the rows last, so they are turned there and back."""
         if shape == self.shape:
             return self
@@ -187,18 +187,18 @@ class Traced:
             else self.tape.apply("reshape", self, numbers=[*shape[:-1], -1])
         )
 
-    def flatten(self, first: int, last: int) -> "Traced":
+    def flatten(self, first: int, last: int) -> Traced:
         return self.reshaped(*self.shape[:first], int(np.prod(self.shape[first : last + 1])), *self.shape[last + 1 :])
 
-    def unflatten(self, axis: int, sizes: Sequence[int]) -> "Traced":
+    def unflatten(self, axis: int, sizes: Sequence[int]) -> Traced:
         sizes = np.empty(self.shape[axis]).reshape(sizes).shape
         return self.reshaped(*self.shape[:axis], *sizes, *self.shape[axis + 1 :])
 
-    def split(self, sizes: Sequence[int], axis: int = 0) -> list["Traced"]:
+    def split(self, sizes: Sequence[int], axis: int = 0) -> list[Traced]:
         ends = zip(sizes, np.cumsum(sizes).tolist(), strict=True)
         return [self[(slice(None),) * axis + (slice(end - size, end),)] for size, end in ends]
 
-    def sum(self, dim: int, keepdim: bool = False) -> "Traced":
+    def sum(self, dim: int, keepdim: bool = False) -> Traced:
         total = self.tape.apply("sum", self, numbers=[dim % self.dim()])
         return total[(slice(None),) * (dim % self.dim()) + (None,)] if keepdim else total
 

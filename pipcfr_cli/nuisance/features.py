@@ -57,7 +57,7 @@ class Features:
     curves: dict[str, list[float]] = field(default_factory=dict)
 
     @staticmethod
-    def fit(job: Job) -> "Features":
+    def fit(job: Job) -> Features:
         propensity, stream = fit_propensity(job)
         pilot = propensity.pilot
         adjustment = stage(job, "adjustment", Adjustment, lambda: fit_adjustment(stream, pilot))
@@ -87,7 +87,7 @@ class Features:
         propensities = known if len(known) else self.propensity.propensities(chunk.held_out)
         return propensities, propensities + torch.cat([-added.sum(0, keepdim=True), added])
 
-    def plus(self, feature: LearnedFeature) -> "Features":
+    def plus(self, feature: LearnedFeature) -> Features:
         """Later surfaces decide a feature's weight on rows that it has not seen."""
         stream = self.stream.plus(lambda chunk: learned_values(feature, chunk.held_out))
         arms, hints = self.job.store.shape.arms, list(self.hints)
@@ -116,7 +116,7 @@ class Features:
         like_y: bool = True,
         key: str = "",
         effort: Effort = BRIEF,
-    ) -> tuple["Features", Surface]:
+    ) -> tuple[Features, Surface]:
         """A surface for the target. If networks see more, they become a feature and it is learned again."""
         self.job.announce(f"Learning {name}")
         task = self.task(target, needs_s, logistic, like_y)

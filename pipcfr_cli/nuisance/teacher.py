@@ -26,7 +26,7 @@ class PostFeatures:
     visible: Tensor | None = None  # [s, 1] if given, the other columns are taken as 0
 
     @staticmethod
-    def over(features: Features) -> "PostFeatures":
+    def over(features: Features) -> PostFeatures:
         store = features.job.store
 
         def find_axes() -> Tensor:

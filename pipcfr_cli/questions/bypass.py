@@ -32,7 +32,7 @@ class Bypass:
     varying: Tensor  # the probability that the gap differs between rows as that model says
 
     @staticmethod
-    def measure(job: Job, index: Callable[[Rows], Tensor], outcomes: np.ndarray) -> "Bypass | None":
+    def measure(job: Job, index: Callable[[Rows], Tensor], outcomes: np.ndarray) -> Bypass | None:
         """`outcomes` are counted by arm."""
         if (pairs := np.minimum(outcomes[1:], outcomes[0])).max() < FEWEST_OUTCOMES:
             return None

@@ -17,7 +17,7 @@ class Covariates:
     stream: ChunkStream
 
     @staticmethod
-    def of(job: Job) -> "Covariates":
+    def of(job: Job) -> Covariates:
         factors = find_factors(job)
         stream = ChunkStream.over(job.store).plus(lambda chunk: factors(chunk.inputs.blocks[0]), of_x=True)
         return Covariates(job, factors, stream)

@@ -50,7 +50,7 @@ class Evidence(NamedTuple):
     scores: Tensor  # [CLUSTERS, 1 or p]
 
     @staticmethod
-    def of(rows: Rows, data: Contrasted, design: Tensor, sandwich: bool = False) -> "Evidence":
+    def of(rows: Rows, data: Contrasted, design: Tensor, sandwich: bool = False) -> Evidence:
         """The design's first row is the contrast of any treatment with none."""
         gram = gram_by_fold(torch.cat([design, data.response[None]]).mul_(data.weight.sqrt()), rows.fold)
         scores = (design[: None if sandwich else 1] * data.weight * data.residual).T.double().contiguous()

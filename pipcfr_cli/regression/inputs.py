@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate, groupby
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,8 +27,6 @@ KEPT_CELLS = 16_000_000  # of each block of inputs, beyond the sample
 KEY_ROWS = 16  # whose X goes into a chunk's key
 FEW_SUMS = 64  # up to here a GPU sums fastest by a product with indicators
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Inputs:
@@ -41,7 +39,7 @@ class Inputs:
     def width(self) -> int:
         return sum(map(len, self.blocks))
 
-    def plus(self, block: Tensor) -> "Inputs":
+    def plus(self, block: Tensor) -> Inputs:
         return replace(self, blocks=(*self.blocks, block))
 
     def zeros(self, count: int) -> Tensor:
@@ -78,7 +76,7 @@ class Chunk:
     def held_out(self) -> Inputs:
         return replace(self.inputs, fold=self.rows.fold)
 
-    def only(self, chosen: Tensor) -> "Chunk":
+    def only(self, chosen: Tensor) -> Chunk:
         if chosen.all():
             return self
         return Chunk(self.rows[chosen], Inputs(tuple(block[:, chosen] for block in self.inputs.blocks)))
@@ -123,7 +121,7 @@ class ChunkStream:
     notes: tuple[dict[int, Any], ...] = field(default_factory=lambda: ({},))  # on each block's inputs; see `noted`
 
     @staticmethod
-    def over(store: Store) -> "ChunkStream":
+    def over(store: Store) -> ChunkStream:
         fits = SAMPLE_CELLS // (store.shape.x + store.shape.s + SAMPLE_ROW_COST)
         size = min(store.rows, fits, max(SAMPLE_ROWS, store.rows // 4))
         sample, keys = zip(*store.map(lambda rows: (as_chunk(rows), key_of(rows)), size), strict=True)
@@ -143,7 +141,7 @@ class ChunkStream:
         widths = [len(part) for part in self.sample[0].inputs.blocks[: block + 1]]
         return range(sum(widths[:-1]), sum(widths))
 
-    def plus(self, make: Callable[[Chunk], Tensor], of_x: bool = False) -> "ChunkStream":
+    def plus(self, make: Callable[[Chunk], Tensor], of_x: bool = False) -> ChunkStream:
         """`of_x` says that the new block follows from a row's X and fold alone."""
         blocks = list(self.sampled(make))
         sample = [Chunk(chunk.rows, chunk.inputs.plus(block)) for chunk, block in zip(self.sample, blocks, strict=True)]
@@ -157,7 +155,7 @@ class ChunkStream:
             chunk = step(chunk, key, unchanged)
         return chunk
 
-    def noted(self, column: int, study: Callable[[], T]) -> T:
+    def noted[T](self, column: int, study: Callable[[], T]) -> T:
         """What `study` finds of one input. It runs once for all the streams that share the input's block."""
         notes = next(notes for block, notes in enumerate(self.notes) if column in self.places(block))
         if column not in notes:
@@ -175,11 +173,11 @@ class ChunkStream:
         rows = [chunk.rows if with_s else replace(chunk.rows, s=chunk.rows.s[:, :0]) for chunk in parts]
         return Chunk(joined(rows, torch.cat), Inputs(tuple(torch.cat(block, 1) for block in blocks)))
 
-    def sampled(self, work: Callable[[Chunk], T]) -> Iterator[T]:
+    def sampled[T](self, work: Callable[[Chunk], T]) -> Iterator[T]:
         """`work` on each chunk of the sample."""
         return self.store.team.map(work, self.sample)
 
-    def everything(self, work: Callable[[Chunk], T], limit: int | None = None) -> Iterator[T]:
+    def everything[T](self, work: Callable[[Chunk], T], limit: int | None = None) -> Iterator[T]:
         """`work` on the chunks of all the rows, or of a fixed sample of `limit`."""
         if self.sample_rows == self.store.rows:
             return self.sampled(work)

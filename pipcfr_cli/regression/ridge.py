@@ -29,7 +29,7 @@ class Ridge:
             return torch.addmm(self.intercepts[0], self.coefficients[0], regressors)
         return pick(applied(self.coefficients[1:], regressors) + self.intercepts[1:], fold)
 
-    def only(self, regressors: slice | Tensor) -> "Ridge":
+    def only(self, regressors: slice | Tensor) -> Ridge:
         """The fit where the other regressors are 0."""
         return Ridge(self.coefficients[..., regressors], self.intercepts, self.variances[regressors])
 

@@ -35,14 +35,14 @@ class Lines:
     spread: Tensor
 
     @staticmethod
-    def of(inputs: Inputs, columns: Collection[int]) -> "Lines":
+    def of(inputs: Inputs, columns: Collection[int]) -> Lines:
         chosen, values = torch.tensor(sorted(columns), dtype=torch.long), inputs.take(sorted(columns))
         return Lines(chosen, values.mean(1, keepdim=True), spread(values).clamp_min(LEAST_SPREAD))
 
     def __call__(self, inputs: Inputs) -> Tensor:
         return inputs.take(self.places).sub_(self.mean).div_(self.spread)
 
-    def only(self, chosen: Tensor) -> "Lines":
+    def only(self, chosen: Tensor) -> Lines:
         """`chosen` are places among these, on the CPU."""
         rows = uploaded(chosen, self.mean.device)
         return Lines(torch.tensor(self.places)[chosen], self.mean[rows], self.spread[rows])
@@ -60,7 +60,7 @@ class Waves:
     phases: Tensor  # [waves, 1]
 
     @staticmethod
-    def drawn(scales: Tensor) -> "Waves":
+    def drawn(scales: Tensor) -> Waves:
         """`scales` [waves, inputs] are the standard deviations of the frequencies."""
         generator = torch.Generator().manual_seed(0)
         frequencies = uploaded_like(torch.randn(scales.shape, generator=generator), scales) * scales
@@ -118,7 +118,7 @@ class Smoother:
         spread_out.index_copy_(2, uploaded(columns, slopes.device), slopes)
         return spread_out, self.ridge.intercepts - slopes @ self.lines.mean
 
-    def undersmoothed(self, inputs: Inputs, targets: Tensor, weight: Tensor, trust: float) -> "Smoother":
+    def undersmoothed(self, inputs: Inputs, targets: Tensor, weight: Tensor, trust: float) -> Smoother:
         """One fit of other targets, under a prior `trust` times as wide."""
         regressors, variances = [self.lines(inputs), self.waves(self.leading(inputs))], trust * self.ridge.variances
         return replace(self, ridge=fit_ridge(regressors, targets, weight, None, variances=variances))

@@ -50,7 +50,7 @@ class Task:
         mean = 1.0 if self.noise is None else float((-self.stream.head[self.noise]).exp().mean())
         return (-self.log_variance(chunk)).exp() / mean
 
-    def expecting_learned(self) -> "Task":
+    def expecting_learned(self) -> Task:
         """The task, with even odds on each of its learned features."""
         hints = [h._replace(family=h.family._replace(candidates=2)) if h.is_learned else h for h in self.hints]
         return replace(self, hints=hints)

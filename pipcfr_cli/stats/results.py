@@ -32,24 +32,24 @@ class Interval(Finding):
         """Of a normal estimate with as wide an interval."""
         return ((self.high - self.low) / 2 / NORMAL_975) ** 2
 
-    def scaled(self, factor: float, shift: float = 0.0) -> "Interval":
+    def scaled(self, factor: float, shift: float = 0.0) -> Interval:
         low, high = sorted(shift + factor * end for end in (self.low, self.high))
         return Interval(estimate=shift + factor * self.estimate, low=low, high=high)
 
-    def stretched(self, factor: float) -> "Interval":
+    def stretched(self, factor: float) -> Interval:
         """With both ends this many times as far from the estimate."""
         low, high = (self.estimate + factor * (end - self.estimate) for end in (self.low, self.high))
         return Interval(estimate=self.estimate, low=low, high=high)
 
-    def widened(self, variance: float) -> "Interval":
+    def widened(self, variance: float) -> Interval:
         below, above = (math.hypot(end - self.estimate, NORMAL_975 * variance**0.5) for end in (self.low, self.high))
         return Interval(estimate=self.estimate, low=self.estimate - below, high=self.estimate + above)
 
-    def spanning(self, other: "Interval") -> "Interval":
+    def spanning(self, other: Interval) -> Interval:
         """The other's estimate, with a range that holds both."""
         return Interval(estimate=other.estimate, low=min(self.low, other.low), high=max(self.high, other.high))
 
-    def moved(self, by: float) -> "Interval":
+    def moved(self, by: float) -> Interval:
         """The same range, or a little more, beside a better estimate."""
         better = self.estimate + by
         return self.spanning(Interval(estimate=better, low=better, high=better))

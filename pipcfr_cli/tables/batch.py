@@ -52,7 +52,7 @@ class Batch:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
+    def __getitem__(self, rows: slice | np.ndarray) -> Batch:
         """A range of rows, or those that a boolean mask picks."""
         if isinstance(rows, slice):
             data = self.data[rows]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,8 +14,6 @@ from pipcfr_cli.core import Header, InputError
 from pipcfr_cli.tables.part import Part, Piece
 
 PIECE_BYTES = 40_000_000  # so that long cells make shorter pieces
-
-Polars = TypeVar("Polars", pl.DataFrame, pl.LazyFrame)
 
 
 class Frame(Part):
@@ -58,7 +55,7 @@ def reading(path: Path, kind: str, fix: str, *errors: type[Exception]) -> Iterat
         raise InputError(f"Cannot read {path} as {kind} ({error}). {fix}") from error
 
 
-def for_arrow(frame: Polars) -> Polars:
+def for_arrow[Polars: (pl.DataFrame, pl.LazyFrame)](frame: Polars) -> Polars:
     """Arrow has no integers of 128 bits, so they go as text."""
     return frame.cast({pl.Int128: pl.String, pl.UInt128: pl.String})
 

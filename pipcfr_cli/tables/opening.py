@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from pipcfr_cli.core import InputError
 from pipcfr_cli.tables import delta_table, stat_file, workbook
@@ -15,7 +15,7 @@ from pipcfr_cli.tables.part import CsvOptions, Part
 from pipcfr_cli.tables.table import Table
 from pipcfr_cli.tables.text_source import TextSource
 
-Source: TypeAlias = str | os.PathLike[str] | Any  # or a polars, pandas or Arrow table
+type Source = str | os.PathLike[str] | Any  # or a polars, pandas or Arrow table
 
 
 def open_table(source: Source, expect: Sequence[str] = (), options: CsvOptions | None = None) -> Table:

@@ -21,7 +21,7 @@ class Spill:
     def frames(self) -> Iterator[pl.DataFrame]:
         return (pl.read_ipc(path.read_bytes()) for path in self._files)
 
-    def split(self, column: str, count: int) -> list["Spill"]:
+    def split(self, column: str, count: int) -> list[Spill]:
         """The rows dealt into `count` spills, so that equal values of a column share one. None is without a frame."""
         if count == 1:
             return [self]

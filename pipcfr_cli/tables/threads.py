@@ -3,18 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import polars as pl
 import pyarrow as pa
 
 MAX_WORKERS = 8  # more would only wait for the reader, each holding a batch
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def in_threads[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map`, in order, with one thread drawing items and a few working on them. It runs only a little ahead."""
     workers = _workers()
     if workers == 1:

@@ -41,7 +41,7 @@ def common_type(stored: Iterable[pa.DataType]) -> pa.DataType:
         return kinds.pop()
     try:
         return pa.unify_schemas([pa.schema({"": kind}) for kind in kinds], promote_options="permissive").types[0]
-    except (ValueError, pa.ArrowException):
+    except ValueError, pa.ArrowException:
         return TEXT
 
 

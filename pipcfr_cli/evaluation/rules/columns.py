@@ -55,7 +55,7 @@ class Binned:
     thresholds: np.ndarray
 
     @classmethod
-    def of(cls, source: Source, sample: np.ndarray) -> "Binned":
+    def of(cls, source: Source, sample: np.ndarray) -> Binned:
         if not source.is_ordered:
             return cls(source, np.empty(0))
         is_date, sample = source.column.kind == "date", sample[np.isfinite(sample)]

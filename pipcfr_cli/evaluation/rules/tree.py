@@ -26,8 +26,8 @@ TIE_BREAK = 1e-3  # the weight of a gain beside that of its lower bound
 class Split:
     column: int
     chosen: tuple[bool, ...]  # for each bin, whether it goes to `yes`
-    yes: "Tree"
-    no: "Tree"
+    yes: Tree
+    no: Tree
     tries: float  # the logarithm of the number of splits that it was picked from
 
 
@@ -60,7 +60,7 @@ class Evidence:
     weight: np.ndarray
     cluster: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> "Evidence":
+    def __getitem__(self, rows: np.ndarray) -> Evidence:
         return Evidence(*(part.compress(rows, -1) for part in vars(self).values()))
 
     def under(self, tree: Tree, values: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ class Blend:
     weights: tuple[float, ...]
 
     @staticmethod
-    def sum_of(*parts: Surface) -> "Blend":
+    def sum_of(*parts: Surface) -> Blend:
         return Blend(parts, (1.0,) * len(parts))
 
     def total(self, measure: Callable[[Surface], Tensor]) -> Tensor:

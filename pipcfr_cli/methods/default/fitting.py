@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import batched, starmap
 
 import torch
 from torch import Tensor
@@ -57,7 +58,8 @@ def fit(nuisance: Nuisance) -> Fit:
 
     stream = replace(features.stream, with_s=nuisance.needs_s)
     sums = job.store.team.totals(stream.everything(evidence, stream.enough_rows))
-    students = list(map(Distillation.student, distillations, map(Evidence, sums[::2], sums[1::2])))
+    totals = starmap(Evidence, batched(sums, 2, strict=True))
+    students = [each.student(total) for each, total in zip(distillations, totals, strict=True)]
     student, averages = centred(students[-1], nuisance, stream, noise)
     if contribution:
         without, with_s = (each.outcomes(features.stream.head_inputs())[1].sqrt().mean() for each in students)

@@ -38,7 +38,7 @@ class SmoothBasis:
     waves: Waves
 
     @staticmethod
-    def of(leading: Lines) -> "SmoothBasis":
+    def of(leading: Lines) -> SmoothBasis:
         width = len(leading.columns)
         scales = uploaded_like(FREQUENCIES, leading.mean).repeat(WAVES // 2 * (width > 0)) / max(width, 1) ** 0.5
         return SmoothBasis(leading, Waves.drawn(scales[:, None].expand(-1, width)))
@@ -93,7 +93,7 @@ class ArmNoise:
     noise: Noise
 
     @staticmethod
-    def fit(pilot: Pilot, sample: Chunk, residual: Tensor, weight: Tensor) -> "ArmNoise":
+    def fit(pilot: Pilot, sample: Chunk, residual: Tensor, weight: Tensor) -> ArmNoise:
         rows = sample.rows
         return ArmNoise(pilot, fit_noise(noise_features(pilot, sample, rows.arm), residual, weight, rows.fold))
 

@@ -86,7 +86,7 @@ class Student:
         means = self.blend.means(inputs)
         return self.effects(self.effects.candidates(inputs, means), inputs.fold), means[1:] - means[:1]
 
-    def shifted(self, shifts: Tensor) -> "Student":
+    def shifted(self, shifts: Tensor) -> Student:
         """With `shifts` [arms - 1] added to its mean effects."""
         coefficients = self.effects.coefficients + shifts[:, None] * self.effects.level
         return replace(self, effects=replace(self.effects, coefficients=coefficients))

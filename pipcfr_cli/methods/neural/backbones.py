@@ -29,7 +29,7 @@ class Design:
     phi_width: int = 0
 
     @classmethod
-    def of(cls, job: Job, members: int = FOLDS) -> "Design":
+    def of(cls, job: Job, members: int = FOLDS) -> Design:
         return cls(job.settings.members or members, job.store.shape, arm_shares(job.store), job.settings.ipm or "mmd")
 
 

@@ -32,7 +32,7 @@ if sys.platform == "darwin":
 class Observations(Encoded):
     """Rows that have an outcome."""
 
-    def against_control(self, arm: int) -> "Observations":
+    def against_control(self, arm: int) -> Observations:
         """The rows of one arm and of the control, as a study with arms 0 and 1."""
         pair = self[(self.arm == 0) | (self.arm == arm)]
         pair.arm = np.sign(pair.arm)

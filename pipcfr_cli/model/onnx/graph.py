@@ -27,13 +27,13 @@ class Graph:
         while any(name.startswith(self._prefix) for name in taken):
             self._prefix += "_"
 
-    def node(self, op: str, dtype: DTypeLike, *operands: "Array | np.ndarray", **attributes: Any) -> "Array":
+    def node(self, op: str, dtype: DTypeLike, *operands: Array | np.ndarray, **attributes: Any) -> Array:
         inputs = [each.name if isinstance(each, Array) else self.constant(each).name for each in operands]
         result = Array(self, f"{self._prefix}{len(self.nodes)}", np.dtype(dtype))
         self.nodes.append(helper.make_node(op, inputs, [result.name], **attributes))
         return result
 
-    def constant(self, array: np.ndarray) -> "Array":
+    def constant(self, array: np.ndarray) -> Array:
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self.constants:
             self.constants[key] = numpy_helper.from_array(array, f"{self._prefix}c{len(self.constants)}")
@@ -49,7 +49,7 @@ class Array(NDArrayOperatorsMixin):
     dtype: np.dtype
     length: int = 0  # of the first axis, where the array is a table [k, rows] that may be taken apart
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None) -> "Array":
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None) -> Array:
         name = ufunc.__name__
         if name == "square":
             return self * self
@@ -61,27 +61,27 @@ class Array(NDArrayOperatorsMixin):
         result.length = max(each.length for each in operands if isinstance(each, Array))
         return result
 
-    def _like(self, other: Any) -> "Array | np.ndarray":
+    def _like(self, other: Any) -> Array | np.ndarray:
         return other if isinstance(other, Array) else np.asarray(other, self.dtype)
 
-    def then(self, op: str, *integers: Any, length: int = 0, **attributes: Any) -> "Array":
+    def then(self, op: str, *integers: Any, length: int = 0, **attributes: Any) -> Array:
         """An operator that keeps the type, and whose further operands are axes, places or sizes."""
         operands = (each if isinstance(each, Array) else np.array(each, np.int64) for each in integers)
         result = self.graph.node(op, self.dtype, self, *operands, **attributes)
         result.length = length
         return result
 
-    def __getitem__(self, index: int | slice) -> "Array":
+    def __getitem__(self, index: int | slice) -> Array:
         places = range(self.length)[index]
         return self.then("Gather", places, length=len(places) if isinstance(places, range) else 0)
 
     def __len__(self) -> int:
         return self.length
 
-    def __iter__(self) -> Iterator["Array"]:
+    def __iter__(self) -> Iterator[Array]:
         return (self[place] for place in range(self.length))
 
-    def astype(self, dtype: DTypeLike) -> "Array":
+    def astype(self, dtype: DTypeLike) -> Array:
         result = self.graph.node("Cast", dtype, self, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
         result.length = self.length
         return result
@@ -89,10 +89,10 @@ class Array(NDArrayOperatorsMixin):
     def clip(self: Any, low: Any, high: Any) -> Any:
         return np.minimum(np.maximum(self, low), high)
 
-    def unless(self, condition: Any, instead: Any) -> "Array":
+    def unless(self, condition: Any, instead: Any) -> Array:
         return self.graph.node("Where", self.dtype, condition, self._like(instead), self)
 
-    def look_up(self, table: np.ndarray) -> "Array":
+    def look_up(self, table: np.ndarray) -> Array:
         """`table[..., self]`"""
         return self.graph.constant(table).then("Gather", self, axis=table.ndim - 1)
 

@@ -44,7 +44,7 @@ class Iterate:
     reach: float = REACH
     deviances: tuple[float, float] = (math.inf, math.inf)  # before the last step, and what that step promised
 
-    def having(self, families: dict[Term, Family]) -> "Iterate":
+    def having(self, families: dict[Term, Family]) -> Iterate:
         return replace(self, families=families)
 
 

@@ -26,7 +26,7 @@ class Values(NamedTuple):
     proportion: Tensor
     box_cox: Tensor
 
-    def in_arm(self, arm: Tensor) -> "Values":
+    def in_arm(self, arm: Tensor) -> Values:
         """Of the first fit, in each row's `arm`."""
         return Values(*(pick(part.expand_as(self.inside)[0], arm) for part in self))
 
@@ -126,24 +126,24 @@ class Surface:
         return jacobian
 
     @cached_property
-    def unlinked(self) -> "Surface":
+    def unlinked(self) -> Surface:
         """The same terms without the link: for a rate or an amount, roughly its logarithm."""
         parameters = self.parameters.clone()
         parameters[:, len(self.row) : len(self.row) + self.arms + 1] = 0
         return replace(self, parameters=parameters)
 
-    def limited(self, seen: Tensor) -> "Surface":
+    def limited(self, seen: Tensor) -> Surface:
         """An exponential is not trusted far past the sums `seen` [2, arms, 1] in the rows that each arm really had."""
         box_cox = self._link[0][0]
         edges = seen + MARGIN / box_cox
         return replace(self, limits=torch.where(torch.stack([box_cox < 0, box_cox > 0]), edges, self.limits))
 
-    def using(self, first: int) -> "Surface":
+    def using(self, first: int) -> Surface:
         """Just the terms that use an input from `first` on."""
         late = torch.tensor([any(shape.column >= first for shape in product) for product in self.basis.products])
         return self.only(late[self.row.cpu()])
 
-    def only(self, chosen: Tensor) -> "Surface":
+    def only(self, chosen: Tensor) -> Surface:
         """The surface with just the `chosen` [terms], which are on the CPU."""
         device, terms = self.row.device, len(chosen)
         basis, row = Basis.of([self.basis.products[k] for k in self.row.cpu()[chosen].tolist()], device)
@@ -179,7 +179,7 @@ class Surface:
         return weights
 
     @cached_property
-    def _perturbed(self) -> "Surface":
+    def _perturbed(self) -> Surface:
         return replace(self, parameters=torch.cat([self.parameters[:1], self.parameters[:1] + self.perturbations]))
 
 

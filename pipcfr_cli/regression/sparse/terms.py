@@ -60,7 +60,7 @@ class Basis:
     segments: Tensor  # [MOST_CONDITIONS, longer products], padded with the row of ones
 
     @staticmethod
-    def of(products: Sequence[Product], device: torch.device) -> tuple["Basis", Tensor]:
+    def of(products: Sequence[Product], device: torch.device) -> tuple[Basis, Tensor]:
         """The basis, and the row of `evaluate` that holds each product."""
         shapes = sorted({shape for product in products for shape in product})
         pairs, triples = (sorted({product for product in products if len(product) == order}) for order in (2, 3))
