@@ -6,6 +6,7 @@ A group of options is declared once, as the parameters of a function. A command 
 
 import inspect
 import os
+from annotationlib import Format
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
@@ -55,7 +56,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     for name, parameter in inspect.signature(command).parameters.items():
         members = {name: parameter}
         if isinstance(group := getattr(parameter.annotation, "__metadata__", [None])[0], OptionGroup):
-            members = dict(inspect.signature(group.read).parameters)
+            members = dict(inspect.signature(group.read, annotation_format=Format.FORWARDREF).parameters)
             groups[name] = group.read, members
         parameters += [member.replace(kind=member.KEYWORD_ONLY) for member in members.values()]
 
