@@ -3,16 +3,26 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipcfr_cli.api.common import paths_among, scoring_device, stored, write_report
+from pipcfr_cli.api.common import Resources, paths_among, scoring_device, write_report
+from pipcfr_cli.api.revisiting import asked_again, require_outcomes, surveyed
 from pipcfr_cli.api.truth import Truth
-from pipcfr_cli.core import Header, InputError, Progress, files, fold, listing, require_torch, silent, with_detail
-from pipcfr_cli.encoding import Outline, Study, resurvey
+from pipcfr_cli.core import (
+    Header,
+    InputError,
+    Progress,
+    Settings,
+    files,
+    fold,
+    require_torch,
+    silent,
+    with_detail,
+)
+from pipcfr_cli.encoding import Outline, Study
 from pipcfr_cli.encoding.kinds import with_treatment
 from pipcfr_cli.encoding.views import viewed
 from pipcfr_cli.evaluation.concerns import about_cautions, about_training_rows
 from pipcfr_cli.evaluation.grouping import group_rows
 from pipcfr_cli.model.file import Card, Location, Model, load
-from pipcfr_cli.model.footprint import RowHashes
 from pipcfr_cli.model.policy import Policy
 from pipcfr_cli.model.scoring import Predictor
 from pipcfr_cli.stats.results import Arm, Evaluation, Matching
@@ -60,20 +70,11 @@ def evaluate(
             progress("Scoring", predictor.rows, table.rows)
     if study:
         require_torch("Judging by T and Y")
-        from pipcfr_cli.engine import Job
         from pipcfr_cli.engine.prediction import predictor_of
-        from pipcfr_cli.engine.team import alone
         from pipcfr_cli.evaluation.judge import judge
-        from pipcfr_cli.questions import ask
 
-        hashes, predict = RowHashes(), predictor_of(saved.program)
-        with (
-            alone(device) as team,
-            stored(table, study, team, scratch, progress=progress, by=groups, hashes=hashes, tariff=tariff) as store,
-        ):
-            as_spelt = study.model_copy(update={"arms": trained.arms})  # by the model
-            question = ask(Job(store, study.outcome, progress=progress), as_spelt)
-            shared = trained_share(card, study, hashes)
+        predict, on = predictor_of(saved.program), Resources(device, scratch, progress)
+        with asked_again(table, study, card, Settings(), tariff, groups, on) as (question, shared):
             result = judge(
                 question,
                 lambda rows: predict(rows.x),
@@ -97,28 +98,6 @@ def evaluate(
     if report is not None:
         write_report(Path(report), result, trained, files.write_whole)
     return result
-
-
-def trained_share(card: Card, study: Study, hashes: RowHashes) -> float:
-    """About what share of a table's rows the model was trained on."""
-    return card.footprint.shared(hashes) if card.footprint else float(study.content == card.content)
-
-
-def surveyed(table: Table, card: Card, progress: Progress, keep_s: bool = False) -> Study:
-    """Where outcomes are missing, the table needs the columns of S that showed training who was."""
-    trained, study = card.study, resurvey(table, card.study, progress, keep_s)
-    if missing := sum(study.arm_missing):
-        showing = trained.roles.S * any(trained.arm_missing) if card.showing_missing is None else card.showing_missing
-        if needed := [name for name in showing if name not in table.header]:
-            raise InputError(
-                f"{table.name} has {missing:,} rows with no outcome, and lacks {listing(needed, most=30)}, which "
-                "training used to correct for who is missing. The estimates would be biased: add what it lacks."
-            )
-        if absent := [name for name in trained.roles.S if name not in table.header]:
-            study.warnings.append(
-                f"The table lacks {listing(absent)}, so its missing outcomes are corrected for without that part of S."
-            )
-    return study
 
 
 def _require_earlier(by: Sequence[str], trained: Outline) -> None:
@@ -151,12 +130,7 @@ def _truth(
     if matched and (key := trained.roles.question):
         raise InputError(f"--matched does not apply to a model with `{key}` in its roles. Leave it out.")
     if source is None:
-        try:
-            table.header.require([trained.roles.T, trained.roles.Y])
-        except InputError as error:
-            raise InputError(
-                f"{error}\n`evaluate` needs T and Y, or --truth. To score X alone, use `predict`."
-            ) from None
+        require_outcomes(table, trained, "`evaluate` needs T and Y, or --truth. To score X alone, use `predict`.")
         return None
     if matched:
         raise InputError("--matched is a stand-in for true effects. Give --truth or --matched, not both.")

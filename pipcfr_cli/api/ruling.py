@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipcfr_cli.api.common import stored
-from pipcfr_cli.api.evaluating import surveyed, trained_share
+from pipcfr_cli.api.common import Resources
+from pipcfr_cli.api.revisiting import asked_again, require_outcomes, surveyed
 from pipcfr_cli.core import CATALOGUE, FOLDS, InputError, Progress, Settings, require_torch, silent
 from pipcfr_cli.encoding import Outline
 from pipcfr_cli.encoding.kinds import with_treatment
@@ -17,7 +17,6 @@ from pipcfr_cli.evaluation.rules.tree import splits
 from pipcfr_cli.evaluation.rules.writing import Writer, Written
 from pipcfr_cli.evaluation.wording import outcome_name
 from pipcfr_cli.model.file import Location, Model, load
-from pipcfr_cli.model.footprint import RowHashes
 from pipcfr_cli.model.policy import Policy
 from pipcfr_cli.stats.results import Evaluation
 from pipcfr_cli.tables import Batch, CsvOptions, Source, Table, open_table
@@ -48,34 +47,23 @@ def rules(
     saved = load(model)
     card, trained = saved.card, saved.card.study
     table, tariff = open_table(data, trained.roles.columns, csv), (policy or Policy()).per_arm(trained)
-    try:
-        table.header.require([trained.roles.T, trained.roles.Y])
-    except InputError as error:
-        raise InputError(f"{error}\n`rules` needs T and Y, as in the table that the model was trained on.") from None
+    require_outcomes(table, trained, "`rules` needs T and Y, as in the table that the model was trained on.")
     tariff.require(table)
     study = surveyed(table, card, progress, keep_s=True)
 
-    from pipcfr_cli.engine import Job
     from pipcfr_cli.engine.prediction import predictor_of
-    from pipcfr_cli.engine.team import alone
     from pipcfr_cli.evaluation.judge import judge
     from pipcfr_cli.evaluation.rules.judging import grow_rules, record_gains
     from pipcfr_cli.evaluation.scored import Scorer
-    from pipcfr_cli.questions import ask
 
-    sources, hashes = [Column(column) for column in trained.x.columns if column.features], RowHashes()
+    sources = [Column(column) for column in trained.x.columns if column.features]
 
     def read(batch: Batch) -> np.ndarray:
         return np.column_stack([np.empty((len(batch), 0)), *(source.read(batch) for source in sources)])
 
     carried, settings, saved_predict = Subgroups([], [], read), _in_folds(card.settings), predictor_of(saved.program)
-    with (
-        alone(device) as team,
-        stored(table, study, team, scratch, settings.seed, progress, carried, hashes, tariff) as store,
-    ):
-        as_spelt = study.model_copy(update={"arms": trained.arms})  # by the model
-        question = ask(Job(store, study.outcome, settings, progress=progress), as_spelt)
-        seen = bool(trained_share(card, study, hashes))
+    with asked_again(table, study, card, settings, tariff, carried, Resources(device, scratch, progress)) as asked:
+        question, seen = asked[0], bool(asked[1])
         predict, best = _held_out(question) if seen else (lambda rows: saved_predict(rows.x), None)
         result = judge(question, predict, cross_fitted=seen, policy=policy, best=best)
         if not any(arm.ate for arm in result.arms.values()):
