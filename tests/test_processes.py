@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 import torch
 
-from pipcfr_cli import InputError, train
+from pipcfr_cli import InputError, Policy, train
 from pipcfr_cli.api.common import stored
 from pipcfr_cli.core import silent
 from pipcfr_cli.core.processes import Processes
@@ -147,7 +147,8 @@ def test_two_processes_tell_a_problem_once_and_answer_a_question_as_one_does(sta
     def run(frame):
         frame.write_parquet(tmp_path / "table.parquet")
         command = ["-m", "pipcfr_cli", "train", "table.parquet", "--schema", "roles.yaml", "--device", "cpu"]
-        process = start(*LAUNCH, *command, program="torchrun", env=LOOPBACK)
+        policy = ["--value", "10", "--cost", "weight", "--spend", "50"]
+        process = start(*LAUNCH, *command, *policy, program="torchrun", env=LOOPBACK)
         return process.communicate(timeout=300)[1], process.returncode
 
     complaint, status = run(customers().with_columns(customers()["left"].scatter(850, 7)))
@@ -155,7 +156,12 @@ def test_two_processes_tell_a_problem_once_and_answer_a_question_as_one_does(sta
     assert "Interrupted" not in complaint and "Lost touch" not in complaint
     complaint, status = run(customers())
     assert status == 0, complaint
-    two, one = load(tmp_path / "model.pipcfr").card, train(customers(), roles).card
+    two, one = (
+        load(tmp_path / "model.pipcfr").card,
+        train(customers(), roles, policy=Policy(10, "weight", spend=50)).card,
+    )
+    assert 45 < two.summary.policy.spent <= 50
+    assert two.summary.decision.action == one.summary.decision.action
     assert (two.study.x, two.study.arm_rows) == (one.study.x, one.study.arm_rows)
     assert two.summary.arms["1"].ate.estimate == pytest.approx(one.summary.arms["1"].ate.estimate, abs=0.02)
 
