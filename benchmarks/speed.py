@@ -33,7 +33,7 @@ start = time.perf_counter()
 {}
 print(time.perf_counter() - start)
 """
-SHARED_ROWS = 1_000_000
+SHARED_ROWS, EXPLAINED_ROWS = 1_000_000, 100_000
 TWO_PROCESSES = (
     "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
 )
@@ -167,6 +167,10 @@ def time_long(folder: Path, peers: Sequence[str]) -> None:
     ours = pipcfr(folder, "predict", parts)
     show("long", "predict", ours)
     show("long", "predict --budget", pipcfr(folder, "predict", parts, "--budget", 0.2))
+    pl.scan_parquet(parts).head(EXPLAINED_ROWS).sink_parquet(folder / "some.parquet")
+    scored, explained = (pipcfr(folder, command, "some.parquet") for command in ("predict", "explain"))
+    note = f"{explained.seconds / scored.seconds:.1f} times as long as predict"
+    show("long", f"explain, {EXPLAINED_ROWS:,} rows", explained, note)
     if "x_boosted" in peers:
         timing, result = peer("x_boosted", folder, parts)
         show("long", "x_boosted scores", timing, f"ratio {result['scoring'] / ours.seconds:.1f}", result["scoring"])
