@@ -87,7 +87,7 @@ class Inquiry:
             base, contributions = explainer(self.study.x.encode(batch).values.T)
             by_arm = np.concatenate([base[None], contributions]).swapaxes(0, 1).reshape(len(own), len(batch))
             carried = (column.alias(names[len(own) + at]) for at, column in enumerate(batch.frame(self.carried)))
-            return pl.DataFrame([*carried, *map(pl.Series, names, by_arm, strict=True)])
+            return pl.DataFrame([*carried, *map(pl.Series, names[: len(own)], by_arm, strict=True)])
 
         batches = self._batches(len(own))
         pieces = (batch[at : at + PIECE_ROWS] for batch in batches for at in range(0, len(batch) or 1, PIECE_ROWS))
