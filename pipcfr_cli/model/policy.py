@@ -12,7 +12,7 @@ from pipcfr_cli.core import InputError, fold
 from pipcfr_cli.encoding import Outline
 from pipcfr_cli.model.knapsack import Ladder, Packing
 from pipcfr_cli.stats.results import Terms
-from pipcfr_cli.tables import Batch, Table
+from pipcfr_cli.tables import Batch, Table, in_threads
 
 MONEY_BITS = 40  # a budget is counted in 2**40 parts or so, and each cost is rounded up to whole ones
 MOST_MONEY = 1e100  # sums and squares of anything smaller stay finite
@@ -113,7 +113,7 @@ class Tariff:
 
     def options(self, effects: np.ndarray, cells: np.ndarray, sizes: np.ndarray) -> Options:
         """`effects` are [rows, arms - 1], in Y's unit, and `cells` are what `read` gave."""
-        gains, costs = np.zeros((2, len(effects), len(self._costs) + 1))
+        gains, costs = np.zeros((2, len(self._costs) + 1, len(effects))).mT  # NumPy is slow along a short last axis
         for arm, (cost, unit) in enumerate(self._costs, 1):
             costs[:, arm] = unit * (cells[:, self.columns.index(cost)] if isinstance(cost, str) else cost)
         gains[:, 1:] = self.policy.value * effects.astype(np.float64) - costs[:, 1:]
@@ -150,7 +150,9 @@ class Recommender:
             self._parts = parts = 2.0 ** (MONEY_BITS - max(math.frexp(policy.spend + sum(refunds))[1], -300))
             refunded = sum(-batch.sizes @ self._uses(batch).min(1) for batch in table()) if any(refunds) else 0
             self._room = math.floor(policy.spend * parts) + float(refunded)
-        self._packing = Packing(lambda: map(self._ladder, table()), self._room, not self._parts and max(largest) == 1)
+        self._packing = Packing(
+            lambda: in_threads(self._ladder, table()), self._room, not self._parts and max(largest) == 1
+        )
 
     def recommend(self, options: Options) -> np.ndarray:
         """Each row's arm, 0 for the control. Call it once for each batch, in order."""
