@@ -20,6 +20,7 @@ def jtpa(table: pl.DataFrame) -> Answers:
 
 def colon(table: pl.DataFrame) -> Answers:
     yield "days alive within 1,825", pipcfr.train(table, public.ROLES["colon"])
+    yield "the same, with no X", pipcfr.train(table, public.ROLES["colon"] | {"X": []})
 
 
 def rand_hie(table: pl.DataFrame) -> Answers:
