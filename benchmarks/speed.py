@@ -115,6 +115,8 @@ def time_case(name: str, folder: Path, peers: Sequence[str]) -> None:
             pl.scan_parquet(folder / "train.parquet").sink_csv(folder / data)
         trained = pipcfr(folder, "train", data, "--schema", "roles.yaml")
         show(name, f"train, {kind}", trained, f"PEHE {pehe(folder):.3g}")
+        if case.beside_polars:  # so that neither of the two readers finds the file out of the cache
+            timed(folder, sys.executable, "-c", READ_X, data)
         scored = pipcfr(folder, "predict", data)
         show(name, f"predict, {kind}", scored)
     if case.beside_polars:

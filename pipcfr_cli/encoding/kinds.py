@@ -17,7 +17,7 @@ Kind = Literal["number", "flag", "date", "label"]  # a flag is a number that may
 
 COMMON_LABELS = 100  # the most labels of one column that get an indicator each
 DECIDING_CELLS = 500  # of text, that settle a column's kind
-BLOCK_CELLS = 1 << 17  # numbers are worked on in blocks that stay in the processor's cache
+BLOCK_CELLS = 1 << 19  # numbers are worked on in blocks that stay in the processor's cache
 
 
 def with_treatment(batch: Batch, treatment: str) -> Batch:

@@ -23,7 +23,7 @@ SAMPLE_CELLS, SAMPLE_ROW_COST = 48_000_000, 128  # about 200 MB; the cells of a 
 BEYOND_SEARCH = 16  # times the searched rows: the terms that they missed outweigh what more rows could add
 COMMON_ROWS, COMMON_CELLS = 40_000, 20_000_000  # of the sample that closed-form fits are made on
 HEAD_ROWS, AVERAGED_ROWS = 8192, 2048  # enough for a column's quantiles, and for a surface's mean
-KEPT_CELLS = 16_000_000  # of each block of inputs, beyond the sample
+KEPT_CELLS = 8_000_000  # of each block of inputs, beyond the sample
 KEY_ROWS = 16  # whose X goes into a chunk's key
 FEW_SUMS = 64  # up to here a GPU sums fastest by a product with indicators
 

@@ -18,7 +18,7 @@ from pipcfr_cli.tables.styles import Styles
 from pipcfr_cli.tables.types import TEXT, common_type, convert, is_empty
 
 MAX_COLUMNS = 20_000
-BATCH_CELLS = 4_000_000
+BATCH_CELLS = 5_500_000
 BATCH_ROWS = 1 << 17
 EVERY_ROW = range(sys.maxsize)
 
