@@ -72,6 +72,10 @@ def test_a_questions_worked_example_runs(pipcfr, page):
     said = "".join(pipcfr(*shlex.split(line)[1:]).stdout for line in example.splitlines())
     assert "Recommended: " in said
     assert all(int(share) >= 85 for share in re.findall(r"hold the truth for (\d+)", said))
+    if page == "history":
+        assert "Until the outcomes have arrived" in pipcfr("rules", "waiting/train.csv", status=2).stderr
+        first = Path("waiting/new.csv").read_text("utf-8").splitlines()[1].partition(",")[0]
+        assert "passes through S" in pipcfr("explain", "waiting/new.csv", "--id", first).stdout
 
 
 def test_the_guide_runs_from_the_export_to_a_rule(pipcfr, tmp_path, sample_data):

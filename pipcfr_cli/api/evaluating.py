@@ -51,7 +51,7 @@ def evaluate(
     table.header.require([*trained.x.sources, *by])
     by = list({fold(column): column for column in by}.values())
     _require_earlier(by, trained)
-    known = _truth(truth, table, trained, matched, csv)
+    known = _truth(truth, table, card, matched, csv)
     tariff = (policy or Policy()).per_arm(trained)
     tariff.require(table)
     inputs = [*table.paths, *paths_among(model), *(known.table.paths if known else [])]
@@ -122,15 +122,16 @@ def _beside_truth(table: Table, card: Card, progress: Progress) -> tuple[Study |
 
 
 def _truth(
-    source: Source | None, table: Table, trained: Outline, matched: Matching | None, csv: CsvOptions | None
+    source: Source | None, table: Table, card: Card, matched: Matching | None, csv: CsvOptions | None
 ) -> Truth | None:
     """The truth if there is one; if not, the table must have T and Y."""
+    trained = card.study
     if matched not in (None, "knn", "psm"):
         raise InputError(f"--matched cannot be {matched!r}. Use knn or psm.")
     if matched and (key := trained.roles.question):
         raise InputError(f"--matched does not apply to a model with `{key}` in its roles. Leave it out.")
     if source is None:
-        require_outcomes(table, trained, "`evaluate` needs T and Y, or --truth. To score X alone, use `predict`.")
+        require_outcomes(table, card, "`evaluate` needs T and Y, or --truth. To score X alone, use `predict`.")
         return None
     if matched:
         raise InputError("--matched is a stand-in for true effects. Give --truth or --matched, not both.")

@@ -120,6 +120,7 @@ class Inquiry:
             control=self.study.arms[0],
             arms=arms,
             caution=predicted["caution"],
+            rests_on_s=bool(self.model.summary.surrogacy and not self.model.summary.surrogacy.checked),
         )
 
     def _find(self, wanted: str) -> Batch:

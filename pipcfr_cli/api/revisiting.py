@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pipcfr_cli.api.common import Resources, stored
 from pipcfr_cli.core import InputError, Progress, Settings, listing
-from pipcfr_cli.encoding import Outline, Study, resurvey
+from pipcfr_cli.encoding import Study, resurvey
 from pipcfr_cli.evaluation.grouping import Subgroups
 from pipcfr_cli.model.file import Card
 from pipcfr_cli.model.footprint import RowHashes
@@ -17,7 +17,13 @@ if TYPE_CHECKING:
     from pipcfr_cli.questions.base import Question
 
 
-def require_outcomes(table: Table, trained: Outline, advice: str) -> None:
+def require_outcomes(table: Table, card: Card, advice: str) -> None:
+    trained = card.study
+    if card.summary.history and trained.roles.Y not in table.header:
+        raise InputError(
+            f"{table.name} has no column {trained.roles.Y!r}, and a history cannot stand in for it here. "
+            "Until the outcomes have arrived, use `predict`."
+        )
     try:
         table.header.require([trained.roles.T, trained.roles.Y])
     except InputError as error:

@@ -47,7 +47,7 @@ def rules(
     saved = load(model)
     card, trained = saved.card, saved.card.study
     table, tariff = open_table(data, trained.roles.columns, csv), (policy or Policy()).per_arm(trained)
-    require_outcomes(table, trained, "`rules` needs T and Y, as in the table that the model was trained on.")
+    require_outcomes(table, card, "`rules` needs T and Y, as in the table that the model was trained on.")
     tariff.require(table)
     study = surveyed(table, card, progress, keep_s=True)
 

@@ -22,9 +22,9 @@ question = panel("Other questions")
 
 @dataclass
 class Asked:
-    dose: Annotated[bool, Option("--dose", help="The treatment is an amount.", rich_help_panel="Other questions")] = (
-        False
-    )
+    dose: Annotated[
+        bool, Option("--dose", metavar="", help="The treatment is an amount.", rich_help_panel="Other questions")
+    ] = False
     uptake: Annotated[str | None, question("COL", "The treatment is an offer, and this says who took it.")] = None
     event: Annotated[str | None, question("COL", "The outcome is a time, and this is 0 if it was cut short.")] = None
     horizon: Annotated[float | None, question("TIME", "With --event: up to when effects count.")] = None

@@ -14,7 +14,7 @@ def about_question(result: Evaluation) -> list[str]:
         ]
     if result.survival:
         return [
-            f"Effects are gains in {outcome_name(result)} (the restricted mean survival time).",
+            f"Effects are gains in {outcome_name(result)}: the restricted mean survival time.",
             f"{percent(result.survival.ended)} of the rows were seen to have the event by then.",
             "This assumes that, among rows with the same X and arm, censoring says nothing of when the event comes.",
         ]
@@ -52,7 +52,7 @@ def _about_history(result: Evaluation, history: HistoryFindings) -> list[str]:
         of = f" of '{label}'" * (len(result.arms) > 1)
         if arm.carriers:
             carriers = ", ".join(f"{column} ({number(part, arm.ate)})" for column, part in arm.carriers.items())
-            sentences.append(f"The effect{of} is carried mainly by {carriers}.")
+            sentences.append(f"The effect{of} is carried mainly by {carriers}, by a rough linear fit.")
         if arm.gap:
             source = "The outcomes that have arrived" if history.gap_from == "experiment" else "The history's own arms"
             found = "so S alone would mislead" if arm.gap.excludes_zero else "which may be nothing"
@@ -61,6 +61,7 @@ def _about_history(result: Evaluation, history: HistoryFindings) -> list[str]:
             )
         elif arm.overturning_gap is not None:
             sentences.append(
-                f"An effect{of} of {number(arm.overturning_gap, arm.ate)} that passed S by would overturn it."
+                f"An effect{of} of {number(arm.overturning_gap, arm.ate)} "
+                "that does not pass through S would overturn it."
             )
     return sentences

@@ -31,9 +31,11 @@ class Story(BaseModel):
     control: str
     arms: dict[str, ArmStory]
     caution: str | None
+    rests_on_s: bool = False  # whether no outcome has checked that all of the effect passes through S
 
     def __str__(self) -> str:
         paragraphs = ["\n  ".join(self._about(label, arm)) for label, arm in self.arms.items()]
+        paragraphs += ["This holds only if all of the effect passes through S, which is unchecked."] * self.rests_on_s
         return "\n\n".join(paragraphs + [f"Caution: {self.caution}."] * bool(self.caution))
 
     def _about(self, label: str, arm: ArmStory) -> list[str]:
@@ -57,7 +59,8 @@ class Story(BaseModel):
         for reason in told:
             what = change(reason.contribution, "adds", "takes away")
             lines.append(f"{reason.column} is {reason.value or 'empty'}, which {what}.")
-        if rest := [reason.contribution for reason in arm.reasons[len(told) :] if reason.contribution]:
+        rest = [reason.contribution for reason in arm.reasons[len(told) :] if reason.contribution]
+        if abs(sum(rest)) > size / 10:
             lines.append(f"What is left, from {count(len(rest), 'column')}, {change(sum(rest), 'adds', 'takes away')}.")
         if told and arm.verdict not in ("varies", None):
             lines.append("Training could not confirm that this effect varies between rows, so these may be noise.")

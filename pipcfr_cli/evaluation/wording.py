@@ -200,10 +200,11 @@ def _about_variation(arm: Arm, error_saved: Interval, fifths: list[Group]) -> li
         f"The model's ranking {ranking} a random order: AUTOC {span(arm.autoc)}, Qini {span(arm.qini)}. {RANKING_MEANS}"
     ]
     if arm.verdict == "varies":
+        seen = "implied by S" if arm.carriers and not arm.gap else "observed"
         top, bottom = fifths[0], fifths[-1]
         sentences.append(
             f"For the rows ranked highest it predicts {number(top.predicted, top.observed)}, and {span(top.observed)} "
-            f"is observed; for the lowest, {number(bottom.predicted, bottom.observed)} and {span(bottom.observed)}."
+            f"is {seen}; for the lowest, {number(bottom.predicted, bottom.observed)} and {span(bottom.observed)}."
         )
     if arm.verdict == "varies" and arm.drivers:
         sentences.append(f"The effect changes most with: {', '.join(driver.column for driver in arm.drivers)}.")
@@ -262,7 +263,7 @@ def about_training(training: TrainingAccount | None) -> list[str]:
     for response in account.responses:
         sentences.append(
             f"A response to the treatment shows in {', '.join(response.columns)}. "
-            f"In a row that shows it as much as is typical, it adds {_by_arm(response.weights)} to the effect."
+            f"Its typical part in a row's effect is {_by_arm(response.weights)}."
         )
     return [*sentences, *training.notes]
 

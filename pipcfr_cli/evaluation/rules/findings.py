@@ -71,17 +71,16 @@ class Rules(Finding):
         return []
 
     def _sentences(self) -> list[str]:
-        sentences = ["No split of the rows earns its place."] * (not self.columns)
+        sentences = self.doubts + ["No split of the rows earns its place."] * (not self.columns)
         sentences.append(
-            f"On rows that did not shape them, the rules gain {span(self.gain)} for each row of the table, "
-            "over treating no one and net of costs. Ranges in brackets are 95% intervals."
+            f"{'On rows that did not shape them, the' if self.columns else 'The'} rules gain {span(self.gain)} "
+            "for each row of the table, over treating no one and net of costs. Ranges in brackets are 95% intervals."
         )
         if self.all and self.model:
             whom = "all" if self.all.share == 1 else f"{percent(self.all.share)} of rows at random"
             for name, other in ((f"'{self.all.arm}' for {whom}", self.all), ("The full model", self.model)):
                 lead = f". The rules earn {gap(other.lead)} than that" if other.lead and other.lead.variance else ""
                 sentences.append(f"  {name} gains {span(other.gain)}{lead}.")
-        sentences += self.doubts
         if self.spent:
             sentences.append(f"On these {count(self.rows, 'row')} they spend {money(self.spent)}.")
         return [*sentences, about_terms(self.terms, self.outcome)]

@@ -60,7 +60,8 @@ def _bins(columns: Sequence[Binned], rows: Scored) -> np.ndarray:
 
 def record_gains(rules: Rules, earnings: Earnings) -> None:
     """Trees that differ from fold to fold widen the intervals, since each was shaped by the others' rows."""
-    unseen, final = earnings.plan(UNSEEN), earnings.plan(FINAL)
+    final = earnings.plan(FINAL)
+    unseen = earnings.plan(UNSEEN) if rules.columns else final  # with no split, the rule is a simple plan
     wavering = earnings.lead(unseen, final)
 
     def widened(found: Interval | None) -> Interval | None:
