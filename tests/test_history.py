@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from pipcfr_cli import InputError, predict, train
+from pipcfr_cli import InputError, explain_row, predict, train
 
 ROLES = {"X": ["x"], "T": "t", "S": ["early", "idle"], "Y": "y"}
 
@@ -72,7 +72,8 @@ def test_a_few_outcomes_count_where_they_contradict_the_index_and_each_arm_has_i
     table = table.with_columns(
         t=pl.col("t") * (1 + pl.col("third")), y=pl.when(~pl.col("third") & (pl.int_range(900) < 20)).then("y")
     )
-    summary = train(table, ROLES, history=HISTORY).summary
+    summary = (model := train(table, ROLES, history=HISTORY)).summary
+    assert "passes through S" in str(explain_row(table, model, 1))
     assert table["y"].count() < 20 and holds(summary.arms["1"].ate, -4)
     assert summary.arms["2"].gap is None and holds(summary.arms["2"].ate, 2)
 

@@ -6,17 +6,7 @@ from pathlib import Path
 from pipcfr_cli.api.common import Resources, paths_among, scoring_device, write_report
 from pipcfr_cli.api.revisiting import asked_again, require_outcomes, surveyed
 from pipcfr_cli.api.truth import Truth
-from pipcfr_cli.core import (
-    Header,
-    InputError,
-    Progress,
-    Settings,
-    files,
-    fold,
-    require_torch,
-    silent,
-    with_detail,
-)
+from pipcfr_cli.core import Header, InputError, Progress, Settings, files, fold, require_torch, silent, with_detail
 from pipcfr_cli.encoding import Outline, Study
 from pipcfr_cli.encoding.kinds import with_treatment
 from pipcfr_cli.encoding.views import viewed

@@ -12,6 +12,7 @@ from pipcfr_cli.api.row_by_row import checked_output, like_input, open_x
 from pipcfr_cli.core import InputError, Progress, silent
 from pipcfr_cli.core.names import distinct
 from pipcfr_cli.evaluation.story import ArmStory, Reason, Story
+from pipcfr_cli.evaluation.wording import outcome_name
 from pipcfr_cli.model.columns import Receipt
 from pipcfr_cli.model.doses import at_doses
 from pipcfr_cli.model.explaining import Explainer
@@ -99,7 +100,7 @@ class Inquiry:
         base, contributions = Explainer(self.model)(self.study.x.encode(row).values.T)
         (predicted,) = (frame.row(0, named=True) for frame in Predictor(self.model).frames([row]))
         values = [None if is_missing(cell)[0] else cell[0].strip() for cell in map(row.text, sources)]
-        arms = {}
+        arms, summary = {}, self.model.summary
         for arm, label in enumerate(self.study.arms[1:]):
             reasons = [
                 Reason(column=column, value=value, contribution=contribution)
@@ -111,16 +112,16 @@ class Inquiry:
                 ite_high=predicted.get(self.layout.highs[arm]),
                 base=base[arm, 0],
                 reasons=sorted(reasons, key=lambda reason: -abs(reason.contribution)),
-                verdict=found.verdict if (found := self.model.summary.arms.get(label)) else None,
+                verdict=found.verdict if (found := summary.arms.get(label)) else None,
             )
         return Story(
             row=f"{self.carried[0] if self.carried else 'row'} {wanted}",
-            outcome=f"event-free time ({roles.Y}, up to {roles.horizon:,g})" if roles.event else roles.Y,
+            outcome=outcome_name(summary),
             if_taken=bool(roles.uptake),
             control=self.study.arms[0],
             arms=arms,
             caution=predicted["caution"],
-            rests_on_s=bool(self.model.summary.surrogacy and not self.model.summary.surrogacy.checked),
+            rests_on_s=summary.rests_on_s(*summary.arms.values()),
         )
 
     def _find(self, wanted: str) -> Batch:

@@ -62,8 +62,9 @@ def rules(
         return np.column_stack([np.empty((len(batch), 0)), *(source.read(batch) for source in sources)])
 
     carried, settings, saved_predict = Subgroups([], [], read), _in_folds(card.settings), predictor_of(saved.program)
-    with asked_again(table, study, card, settings, tariff, carried, Resources(device, scratch, progress)) as asked:
-        question, seen = asked[0], bool(asked[1])
+    on = Resources(device, scratch, progress)
+    with asked_again(table, study, card, settings, tariff, carried, on) as (question, shared):
+        seen = bool(shared)
         predict, best = _held_out(question) if seen else (lambda rows: saved_predict(rows.x), None)
         result = judge(question, predict, cross_fitted=seen, policy=policy, best=best)
         if not any(arm.ate for arm in result.arms.values()):

@@ -82,7 +82,7 @@ class Encoded(RowsOf[np.ndarray]):
     """Rows as NumPy arrays."""
 
 
-def joined[Block: "RowsOf"](parts: Sequence[Block], concatenate: Callable[[list], Any]) -> Block:
+def joined[Block: RowsOf](parts: Sequence[Block], concatenate: Callable[[list], Any]) -> Block:
     if len(parts) == 1:
         return parts[0]
     return type(parts[0])(**{name: concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])})

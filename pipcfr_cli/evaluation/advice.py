@@ -59,7 +59,7 @@ def _advice(result: Evaluation, decision: Decision, best: str, best_gain: Interv
 def _proviso(result: Evaluation) -> str:
     if result.decision and not result.decision.terms and not result.horizon and HARMS.search(result.outcome):
         return f", but only if more {result.outcome} is better; if less is, give `--value -1`"
-    if result.surrogacy and not all(arm.gap for arm in result.arms.values()):
+    if result.rests_on_s(*result.arms.values()):
         return f", if all of the effect on {result.outcome} passes through S, which outcomes have not yet checked"
     if result.surrogacy:
         return f", with {result.outcome} partly predicted from S"

@@ -42,7 +42,7 @@ def _about_history(result: Evaluation, history: HistoryFindings) -> list[str]:
         f"There, S accounts for {percent(history.explained)} of the variance that X leaves in {result.outcome}. "
         f"{percent(history.outside)} of the rows here lie where the history has none.",
     ]
-    if unchecked := [label for label, arm in result.arms.items() if not arm.gap]:
+    if unchecked := [label for label, arm in result.arms.items() if result.rests_on_s(arm)]:
         whose = f" of {listing(unchecked)}" * (len(unchecked) < len(result.arms))
         sentences.append(
             f"The result rests on an assumption that outcomes have not yet checked: all of the effect{whose} on "

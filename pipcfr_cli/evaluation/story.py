@@ -54,13 +54,14 @@ class Story(BaseModel):
             f"For {self.row}, '{label}' in place of '{self.control}'{taken} is expected to {expected}{interval}.",
             f"The effect for an average row is {number(arm.base, digits)}.",
         ]
-        least = max(LEAST_REASON * largest, size / 10)  # the second would be printed as 0
+        unprinted = size / 10  # anything smaller would show as 0
+        least = max(LEAST_REASON * largest, unprinted)
         told = [reason for reason in arm.reasons[:MOST_REASONS] if abs(reason.contribution) > least]
         for reason in told:
             what = change(reason.contribution, "adds", "takes away")
             lines.append(f"{reason.column} is {reason.value or 'empty'}, which {what}.")
         rest = [reason.contribution for reason in arm.reasons[len(told) :] if reason.contribution]
-        if abs(sum(rest)) > size / 10:
+        if abs(sum(rest)) > unprinted:
             lines.append(f"What is left, from {count(len(rest), 'column')}, {change(sum(rest), 'adds', 'takes away')}.")
         if told and arm.verdict not in ("varies", None):
             lines.append("Training could not confirm that this effect varies between rows, so these may be noise.")

@@ -24,8 +24,7 @@ HEADLINES = {
 def headline(result: Evaluation, arm: Arm) -> str:
     if arm.verdict and arm.ate is None:
         return "This table cannot show the effect"
-    assumed = result.surrogacy and not arm.gap
-    return HEADLINES[arm.verdict] + ", if all of the effect passes through S" * bool(assumed)
+    return HEADLINES[arm.verdict] + ", if all of the effect passes through S" * result.rests_on_s(arm)
 
 
 def outcome_name(result: Evaluation) -> str:
@@ -179,7 +178,7 @@ def about_arm(result: Evaluation, arm: Arm) -> list[str]:
     if arm.ate and arm.att and (arm.att.estimate - arm.ate.estimate) ** 2 > arm.ate.variance:
         sentences.append(f"Among the rows that got it, the effect is {span(arm.att)}.")
     if arm.autoc and arm.error_saved and arm.calibration:
-        sentences += _about_variation(arm, arm.error_saved, arm.calibration)
+        sentences += _about_variation(result, arm, arm.error_saved, arm.calibration)
     if arm.ate and arm.ate.excludes_zero and arm.sensitivity is not None and not result.assignment:
         sentences.append(
             f"To erase the average effect, a hidden confounder would have to explain {percent(arm.sensitivity)} "
@@ -190,7 +189,7 @@ def about_arm(result: Evaluation, arm: Arm) -> list[str]:
     return sentences
 
 
-def _about_variation(arm: Arm, error_saved: Interval, fifths: list[Group]) -> list[str]:
+def _about_variation(result: Evaluation, arm: Arm, error_saved: Interval, fifths: list[Group]) -> list[str]:
     if len(fifths) == 1 and arm.verdict != "varies":
         return ["The model predicts about the same effect for every row."]
     if arm.verdict != "varies" and arm.autoc and arm.autoc.low > 0:
@@ -200,7 +199,7 @@ def _about_variation(arm: Arm, error_saved: Interval, fifths: list[Group]) -> li
         f"The model's ranking {ranking} a random order: AUTOC {span(arm.autoc)}, Qini {span(arm.qini)}. {RANKING_MEANS}"
     ]
     if arm.verdict == "varies":
-        seen = "implied by S" if arm.carriers and not arm.gap else "observed"
+        seen = "implied by S" if result.rests_on_s(arm) else "observed"
         top, bottom = fifths[0], fifths[-1]
         sentences.append(
             f"For the rows ranked highest it predicts {number(top.predicted, top.observed)}, and {span(top.observed)} "

@@ -253,6 +253,10 @@ class Evaluation(Finding):
     training: TrainingAccount | None = None
     warnings: list[str] = []
 
+    def rests_on_s(self, *arms: Arm) -> bool:
+        """Whether the effect of any of these arms is taken to pass through S, with no outcomes to check that."""
+        return bool(self.surrogacy) and not all(arm.gap for arm in arms)
+
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
 

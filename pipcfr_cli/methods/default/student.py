@@ -58,11 +58,11 @@ class Student:
     extra_variance: Tensor  # [arms - 1] the variance that the posteriors leave out
     effects: Effects
 
-    def predict(self, x: Tensor, fold: Tensor | None = None) -> Prediction:
-        """With `fold`, from the fits that left out each row's fold."""
-        return self.predict_from(self.propensity.inputs(x, fold))
+    def predict(self, x: Tensor) -> Prediction:
+        return self.predict_from(self.propensity.inputs(x))
 
     def predict_from(self, first_blocks: Inputs) -> Prediction:
+        """Held out, if the blocks say so."""
         outcomes, variance = self.outcomes(with_learned(first_blocks, self.learned))
         return Prediction(outcomes.T, variance.sqrt().T)
 
